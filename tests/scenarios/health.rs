@@ -2,6 +2,7 @@
 
 use gpuwarden_tests::lab::{health_check_every, wait_for};
 use gpuwarden_tests::sim::Benchmark::{self, *};
+use gpuwarden_tests::sim::{Client, NvmlEffect};
 
 use crate::*;
 
@@ -154,14 +155,41 @@ fn without_a_prolog_an_overlapping_job_still_voids_the_result() {
 fn a_cuda_process_outside_slurm_voids_the_result_but_a_monitor_does_not() {
     let cluster = cluster(1, DRAINING);
     let node = cluster.node(1);
-    node.hold("/dev/nvidiactl", "nvtop");
+    node.monitor("nvtop");
     will_measure(node, &[Stall]);
     start_check(node);
     node.wait_for_call("all_reduce_perf");
-    let pid = node.hold("/dev/nvidia-uvm", "python3");
+    let pid = node.compute(Client::Direct, 5, "python3");
     node.wait_for_syslog(&format!("the GPUs are in use by python3 (pid {pid})"));
     assert!(!node.has(RECORD));
     assert_ne!(node.sh("pgrep all_reduce_perf").code, 0);
+}
+
+#[test]
+fn only_a_process_that_nvml_lists_keeps_a_node_from_being_measured() {
+    let cluster = cluster(1, &draining_for("'bandwidth'"));
+    let node = cluster.node(1);
+    will_measure(node, &[SLOW]);
+    node.monitor("nvtop");
+    let server = node.compute(Client::Direct, 0, "mps-server");
+    // The private cluster has no systemd to put a process in a unit.
+    node.write("/run/cgroup", "0::/system.slice/nvidia-mps.service\n");
+    node.ok(&format!("mount --bind /run/cgroup /proc/{server}/cgroup"));
+    let client = node.compute(Client::ThroughMps, 0, "python3");
+    has(
+        node.ok("gpuwarden check"),
+        &format!("the GPUs are in use by python3 (pid {client})  ["),
+    );
+    node.ok(&format!("kill {client}"));
+
+    let refusal = NvmlEffect::Return(999);
+    node.sim(|state| state.plant_in_nvml("nvmlDeviceGetComputeRunning", Some(3), refusal));
+    assert_eq!(troubles(node, "check"), ["error no-process-list"]);
+    assert_eq!(measurements(node), 0);
+
+    node.sim(|state| state.nvml_faults.clear());
+    assert_eq!(node.health_check().code, 2);
+    assert_eq!(node.drain_reason().unwrap(), REASON);
 }
 
 #[test]

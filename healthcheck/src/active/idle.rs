@@ -5,16 +5,21 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use gpuwarden_host::command::{Output, Process, poll};
+use gpuwarden_host::lease;
 use gpuwarden_host::lock::{self, NodeLock};
 use gpuwarden_host::slurm::Slurm;
-use gpuwarden_host::{gpu_users, lease};
 use gpuwarden_policy::config::{Check, Config};
 use gpuwarden_policy::finding::{Finding, Verdict};
+use gpuwarden_policy::gpu::usage::Usage;
 use gpuwarden_policy::lease::{Ledger, Sidecar};
 use gpuwarden_policy::units::Span;
 
 use super::{Attempt, Occasion, cannot_tell};
 use crate::patrol::Patrol;
+use crate::probe::gpu::{usage, usage_beside};
+
+/// How long a benchmark runs between two looks for other processes on the GPUs.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 pub struct IdleNode<'a> {
     lock: NodeLock,
@@ -33,20 +38,6 @@ fn skip(check: Check, code: &str, why: &str) -> Box<Finding> {
         format!("not measured: {why}"),
     )
     .into()
-}
-
-/// Who else computes on the GPUs, as a clause. The daemons that always have the driver open do not
-/// count, and neither does `own_group`, the benchmark's process group.
-pub fn other_gpu_users(config: &Config, own_group: Option<u32>) -> Option<String> {
-    let holders = config.settings.nvperf.holders().map(|(unit, _)| unit);
-    let sidecars = config.machines.all().iter().flat_map(|m| &m.sidecars);
-    let residents: Vec<_> = holders.chain(sidecars.map(|s| &s.unit)).collect();
-    let mut users = gpu_users::all();
-    users.retain(|user| {
-        let resident = residents.iter().any(|unit| user.belongs_to(unit));
-        user.computes && !resident && user.group != own_group
-    });
-    (!users.is_empty()).then(|| format!("the GPUs are in use by {}", gpu_users::describe(&users)))
 }
 
 impl<'a> IdleNode<'a> {
@@ -104,6 +95,7 @@ impl<'a> IdleNode<'a> {
     /// Runs a program, and ends it as soon as anything else wants the GPUs.
     pub fn supervise(&self, command: Result<Command>, timeout: Span) -> Attempt<Result<Output>> {
         let mut undisturbed = Ok(());
+        let is_wanted = || self.lock.is_wanted();
         let mut last_scan = Instant::now();
         let output = command.and_then(|mut command| {
             // The program holds this lock itself, so one that hangs for good gets no successor.
@@ -115,8 +107,11 @@ impl<'a> IdleNode<'a> {
             let group = process.group();
             process.finish(timeout, || {
                 undisturbed = self.require_no_arrival();
-                if undisturbed.is_ok() && last_scan.elapsed() >= Duration::from_millis(500) {
-                    undisturbed = self.require_no_other_process(Some(group));
+                if undisturbed.is_ok() && last_scan.elapsed() >= LOOK_EVERY {
+                    // If NVML is slow to answer under load, the look after the run decides.
+                    if let Usage::InUse(why) = usage_beside(self.config, group, &is_wanted) {
+                        undisturbed = Err(self.busy(&why));
+                    }
                     last_scan = Instant::now();
                 }
                 undisturbed.is_err()
@@ -142,7 +137,30 @@ impl<'a> IdleNode<'a> {
 
     fn require_idle(&self) -> Attempt<()> {
         self.require_no_arrival()?;
-        self.require_no_other_process(None)?;
+        let usage = usage(self.config, &|| self.lock.is_wanted());
+        self.require_no_arrival()?;
+        if let Usage::InUse(why) = &usage {
+            return Err(self.busy(why));
+        }
+        self.require_no_job()?;
+        match usage {
+            Usage::Unknown(why) => {
+                let message = format!("not measured: {why}");
+                let finding = Finding::new(
+                    self.check.name(),
+                    Verdict::Error,
+                    "no-process-list",
+                    message,
+                );
+                Err(finding
+                    .advise("See `gpuwarden check gpu`, and whether nvidia-smi works.")
+                    .into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn require_no_job(&self) -> Attempt<()> {
         if self.is_in_own_job {
             return Ok(());
         }
@@ -176,9 +194,5 @@ impl<'a> IdleNode<'a> {
             return Err(self.busy("a job arrived"));
         }
         Ok(())
-    }
-
-    fn require_no_other_process(&self, own_group: Option<u32>) -> Attempt<()> {
-        other_gpu_users(self.config, own_group).map_or(Ok(()), |why| Err(self.busy(&why)))
     }
 }

@@ -20,7 +20,7 @@ use gpuwarden_policy::units::Span;
 use xxhash_rust::xxh3::xxh3_128;
 
 use bandwidth::BandwidthCheck;
-pub use idle::{IdleNode, other_gpu_users};
+pub use idle::IdleNode;
 use training::TrainingCheck;
 
 use crate::patrol::{Patrol, report};

@@ -9,6 +9,7 @@ use gpuwarden_policy::bandwidth::finding;
 use gpuwarden_policy::bench::{Cause, Engine, Flags, Series};
 use gpuwarden_policy::finding::{Finding, Verdict};
 use gpuwarden_policy::fleet::{Point, Rail};
+use gpuwarden_policy::gpu::usage::Usage;
 use gpuwarden_policy::nccl::env::Env;
 use gpuwarden_policy::nccl::{Collective, Run};
 use gpuwarden_policy::units::Span;
@@ -16,11 +17,11 @@ use serde::{Deserialize, Serialize};
 
 use super::account::{Account, Measurement};
 use super::own_checks::{self, Checks};
-use crate::active::other_gpu_users;
 use crate::bench::launch::Launch;
 use crate::bench::rig::Rig;
 use crate::bench::runs;
 use crate::bench::team::{Asked, Team};
+use crate::probe::gpu::usage;
 
 #[derive(Serialize, Deserialize)]
 pub struct Order {
@@ -48,7 +49,7 @@ pub fn serve(args: &[String]) -> Result<()> {
     Account::Arrived { machine }.tell(&node);
     let rig = rig.with_context(|| format!("on {node}"))?;
     let look_for_others = |was_before| {
-        if let Some(why) = other_gpu_users(rig.config, None) {
+        if let Usage::InUse(why) | Usage::Unknown(why) = usage(rig.config, &|| false) {
             Account::Disturbed { why, was_before }.tell(&node);
         }
     };

@@ -8,6 +8,7 @@ pub mod leftovers;
 mod links;
 pub mod nvml;
 mod settings;
+pub mod usage;
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -6,6 +6,7 @@ mod driver;
 mod leftovers;
 mod links;
 mod properties;
+mod usage;
 
 use gpuwarden_policy::finding::{Finding, Verdict};
 use gpuwarden_policy::gpu::*;

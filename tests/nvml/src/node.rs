@@ -1,19 +1,19 @@
 //! The way into every call: the node's present state, and the fault that is planted there.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use gpuwarden_tests::sim::{Architecture, HOME, Health, NvmlEffect, Presence, State};
+use gpuwarden_tests::sim::{Architecture, HOME, Health, NvmlEffect, NvmlFiles, Presence, State};
 
 use crate::constants::*;
 use crate::types::nvmlDevice_t;
 
 pub type Answer<T = ()> = Result<T, u32>;
 
-/// /dev/nvidiactl, once for each init that has had no shutdown. It pins the module.
-pub static SESSIONS: Mutex<Vec<File>> = Mutex::new(Vec::new());
+/// The files of each init that has had no shutdown. They pin the modules.
+pub static SESSIONS: Mutex<Vec<NvmlFiles>> = Mutex::new(Vec::new());
 
 pub fn require(holds: bool, code: u32) -> Answer {
     if holds { Ok(()) } else { Err(code) }

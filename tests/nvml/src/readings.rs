@@ -1,10 +1,7 @@
 //! What monitoring reads, and who is using a GPU. The figures are invented.
 
-use std::fs;
-use std::path::{Path, PathBuf};
-
 use gpuwarden_tests::c_functions;
-use gpuwarden_tests::sim::Architecture;
+use gpuwarden_tests::sim::{Architecture, Client};
 
 use crate::constants::*;
 use crate::node::{Device, require};
@@ -13,23 +10,18 @@ use crate::types::*;
 
 const MIB: u64 = 1 << 20;
 
-/// A process computes on a GPU while it has that GPU's file and CUDA's own open.
-fn compute_processes(index: usize) -> Vec<nvmlProcessInfo_t> {
-    let list = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
-    let needed = [format!("/dev/nvidia{index}"), "/dev/nvidia-uvm".into()];
-    let examine = |process: fs::DirEntry| {
-        let pid = process.file_name().to_str()?.parse().ok()?;
-        let descriptors = list(&process.path().join("fd"));
-        let open: Vec<PathBuf> = descriptors.flat_map(|fd| fd.path().read_link()).collect();
-        let computes = needed.iter().all(|file| open.contains(&file.into()));
-        computes.then_some(nvmlProcessInfo_t {
-            pid,
-            usedGpuMemory: 520 * MIB,
-            gpuInstanceId: u32::MAX,
-            computeInstanceId: u32::MAX,
-        })
+fn processes(kind: Client, index: usize) -> Vec<nvmlProcessInfo_t> {
+    let describe = |pid| nvmlProcessInfo_t {
+        pid,
+        usedGpuMemory: 520 * MIB,
+        gpuInstanceId: u32::MAX,
+        computeInstanceId: u32::MAX,
     };
-    list(Path::new("/proc")).filter_map(examine).collect()
+    kind.all_on(index).into_iter().map(describe).collect()
+}
+
+fn compute_processes(index: usize) -> Vec<nvmlProcessInfo_t> {
+    processes(Client::Direct, index)
 }
 
 c_functions! {
@@ -96,5 +88,15 @@ c_functions! {
         let gpu = Device::of(call, device)?;
         require(!gpu.has_mig() || crate::health::is_root(), ERROR_NO_PERMISSION)?;
         put_list(count, processes, compute_processes(gpu.index))
+    }
+
+    fn nvmlDeviceGetMPSComputeRunningProcesses_v3(
+        device: nvmlDevice_t,
+        count: *mut u32,
+        clients: *mut nvmlProcessInfo_t,
+    ) {
+        let gpu = Device::of(call, device)?;
+        require(!gpu.has_mig() || crate::health::is_root(), ERROR_NO_PERMISSION)?;
+        put_list(count, clients, processes(Client::ThroughMps, gpu.index))
     }
 }

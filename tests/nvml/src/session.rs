@@ -1,23 +1,22 @@
 //! Starting the library, and finding the GPUs.
 
-use std::fs::{self, File};
-use std::path::Path;
+use std::fs::File;
 use std::process::Command;
 
 use gpuwarden_tests::c_functions;
 use gpuwarden_tests::sim::abi::Char;
-use gpuwarden_tests::sim::{Presence, State, gpu_uuid, pci_bus};
+use gpuwarden_tests::sim::{NvmlFiles, Presence, State, gpu_uuid, loaded_driver, pci_bus};
 
 use crate::constants::*;
 use crate::node::{Answer, Device, SESSIONS, enter, initialized, require};
 use crate::pointers::{get_text, padded, put, put_text};
 use crate::types::*;
 
-const LOADED_VERSION: &str = "/sys/module/nvidia/version";
-
 /// NVML numbers only the GPUs that it lists, so one that drops out renumbers the rest.
 fn listed(state: &State) -> Vec<usize> {
-    let is_listed = |at: &usize| state.health[*at].presence != Presence::Unlisted;
+    let sessions = SESSIONS.lock().unwrap();
+    let is_hidden = |at: &usize| sessions.iter().any(|files| files.hidden.contains(at));
+    let is_listed = |at: &usize| state.health[*at].presence != Presence::Unlisted && !is_hidden(at);
     (0..state.gpus.len()).filter(is_listed).collect()
 }
 
@@ -36,13 +35,16 @@ c_functions! {
     call;
 
     fn nvmlInit_v2() {
-        if !Path::new(LOADED_VERSION).exists() {
+        if loaded_driver().is_none() {
             _ = Command::new("/usr/bin/nvidia-modprobe").output();
         }
-        let loaded = fs::read_to_string(LOADED_VERSION).or(Err(ERROR_DRIVER_NOT_LOADED))?;
-        let control = File::open("/dev/nvidiactl").or(Err(ERROR_NO_PERMISSION))?;
-        require(enter(call, None)?.installed_driver == loaded, ERROR_LIB_RM_VERSION_MISMATCH)?;
-        SESSIONS.lock().unwrap().push(control);
+        let loaded = loaded_driver().ok_or(ERROR_DRIVER_NOT_LOADED)?;
+        // The driver is pinned from here on, so also while a planted fault holds the call up.
+        let _control = File::open("/dev/nvidiactl").or(Err(ERROR_NO_PERMISSION))?;
+        let state = enter(call, None)?;
+        require(state.installed_driver == loaded, ERROR_LIB_RM_VERSION_MISMATCH)?;
+        let files = NvmlFiles::open(&state).or(Err(ERROR_NO_PERMISSION))?;
+        SESSIONS.lock().unwrap().push(files);
         Ok(())
     }
 

@@ -69,6 +69,12 @@ fn a_hung_reader_makes_way_for_a_reload() {
         let check = scope.spawn(|| findings(node));
         let metrics = scope.spawn(|| node.sh_as("bob", "gpuwarden metrics --gpus-only"));
         wait_for("both readers", || readers(node) == 2);
+        let files = "ls -l /proc/$(pgrep -u root -f '^gpuwarden --child nvml')/fd";
+        wait_for("NVML to hold its files", || {
+            let open = node.ok(files);
+            let is_open = |name: &&str| open.contains(&format!("/dev/nvidia{name}"));
+            ["ctl", "0", "7", "-uvm"].iter().all(is_open)
+        });
         has(
             cluster
                 .sbatch("-C nvperf --gres=gpu:8", PROFILE)

@@ -1,14 +1,21 @@
 //! Who is computing on the GPUs.
 
+use gpuwarden_tests::sim::Client;
+
 use super::*;
 
-const COMPUTE: &str = "sleep infinity 3< /dev/nvidia2 4< /dev/nvidia-uvm";
+/// Shell code that starts a process on GPU 2, and prints its pid once it computes.
+fn compute() -> String {
+    let attach = Client::Direct.attach_in_shell(2);
+    format!(
+        "setsid bash -c '{attach}; exec sleep infinity' & \
+         until grep -qx sleep /proc/$!/comm; do sleep 0.01; done; echo $!"
+    )
+}
 
-/// Starts a process that nothing tracks, and returns its pid once it has the GPU.
+/// Starts a process that nothing tracks, and returns its pid.
 fn leave(node: &Node, user: &str) -> String {
-    let script =
-        format!("setsid {COMPUTE} & until [ -e /proc/$!/fd/4 ]; do sleep 0.01; done; echo $!");
-    node.sh_as(user, &script).out.trim().to_owned()
+    node.sh_as(user, &compute()).out.trim().to_owned()
 }
 
 #[test]
@@ -17,7 +24,7 @@ fn a_busy_node_asks_the_controller_nothing_and_what_its_job_leaves_drains_it() {
     let node = cluster.node(1);
     let job = cluster.sbatch(
         "--gres=gpu:8",
-        "exec 3< /dev/nvidia2 4< /dev/nvidia-uvm; hold",
+        &format!("{}; hold", Client::Direct.attach_in_shell(2)),
     );
     job.wait_until_held();
     let pid = leave(node, "alice");
@@ -42,7 +49,8 @@ fn a_busy_node_asks_the_controller_nothing_and_what_its_job_leaves_drains_it() {
 fn a_process_is_a_leftover_only_if_nothing_could_own_it() {
     let cluster = cluster(1, CONFIG);
     let node = cluster.node(1);
-    node.hold("/dev/nvidia2", "nvtop");
+    node.monitor("nvtop");
+    assert!(findings(node).starts_with(PASS));
     leave(node, "root");
     has(findings(node), "warn root-process");
     for lock in ["benchmark.lock", "node.lock"] {
@@ -54,9 +62,9 @@ fn a_process_is_a_leftover_only_if_nothing_could_own_it() {
     assert_eq!(cluster.alice("salloc --no-shell").code, 0);
     leave(node, "alice");
     assert!(findings(node).starts_with(PASS));
-    let disguise = format!(
-        "cp /bin/bash bob/slurmstepd; exec -a 'slurmstepd: [1.0]' bob/slurmstepd -c '{COMPUTE} & touch bob/ready; wait'"
-    );
+    node.write("/run/step", format!("{}; touch bob/ready; wait", compute()));
+    let disguise =
+        "cp /bin/bash bob/slurmstepd; exec -a 'slurmstepd: [1.0]' bob/slurmstepd /run/step";
     node.sh_as(
         "bob",
         &format!("mkdir bob; ({disguise}) & until [ -e bob/ready ]; do sleep 0.01; done"),

@@ -4,7 +4,7 @@ use std::fs;
 use std::ops::Deref;
 
 use super::{MUNGED, Machine, Ran, wait_for};
-use crate::sim::{Effect, Fault, State};
+use crate::sim::{Client, Effect, Fault, State};
 
 pub struct Node(Machine);
 
@@ -147,6 +147,24 @@ impl Node {
     pub fn hold(&self, device: &str, name: &str) -> String {
         self.ok(&format!(
             "ln -sf /usr/bin/sleep /run/{name}; setsid /run/{name} infinity < {device} &
+             until grep -qx {name} /proc/$!/comm; do sleep 0.01; done; echo $!"
+        ))
+    }
+
+    /// Starts a monitor that belongs to no unit, and holds every file that NVML opens.
+    pub fn monitor(&self, name: &str) -> String {
+        let open = "for file in /dev/nvidia{ctl,[0-9]*,-uvm}; do exec {fd}< $file; done";
+        self.start_after(open, name)
+    }
+
+    /// Starts a process that computes on a GPU, outside any job. Returns its pid.
+    pub fn compute(&self, client: Client, gpu: usize, name: &str) -> String {
+        self.start_after(&client.attach_in_shell(gpu), name)
+    }
+
+    fn start_after(&self, script: &str, name: &str) -> String {
+        self.ok(&format!(
+            "ln -sf /usr/bin/sleep /run/{name}; setsid bash -c '{script}; exec /run/{name} infinity' &
              until grep -qx {name} /proc/$!/comm; do sleep 0.01; done; echo $!"
         ))
     }

@@ -250,7 +250,8 @@ fn publish_driver(state: &State, options: &BTreeMap<&str, &str>) -> Result<()> {
         "RegistryDwords" => format!("RegistryDwords: \"{value}\"\n"),
         name => format!("{name}: {value}\n"),
     };
-    write("/sys/module/nvidia/version", &state.installed_driver)?;
+    let version = format!("{}\n", state.installed_driver);
+    write("/sys/module/nvidia/version", version)?;
     if state.has_capability {
         profiling::publish_capability()?;
     }

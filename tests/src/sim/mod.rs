@@ -5,6 +5,7 @@
 
 pub mod abi;
 mod abyss;
+mod clients;
 mod compute;
 mod devices;
 mod hardware;
@@ -25,6 +26,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use rustix::process::{Signal, getppid, kill_process};
 
+pub use clients::{Client, NvmlFiles, loaded_driver};
 pub use compute::{Compute, CudaEffect, CudaFault, Delay, Flips, Network, PcieLink, Software};
 pub use devices::{note_host_copy, now};
 pub use hardware::{

@@ -66,6 +66,8 @@ pub struct Service {
     /// It starts at boot.
     pub enabled: bool,
     pub holds_driver: bool,
+    /// It is a monitor, and holds every file that NVML opens.
+    pub holds_nvml: bool,
     pub requires: Option<String>,
     /// It crashes as it starts, and systemd keeps trying.
     pub crash_loops: bool,
@@ -82,6 +84,13 @@ impl Service {
             enabled: true,
             holds_driver: true,
             ..Service::default()
+        }
+    }
+
+    pub fn monitor(name: &str) -> Service {
+        Service {
+            holds_nvml: true,
+            ..Service::new(name)
         }
     }
 }
@@ -130,10 +139,10 @@ impl State {
 
     pub fn new(gpus: usize) -> State {
         let services = [
-            "nvidia-persistenced",
-            "nvidia-fabricmanager",
-            "nvidia-dcgm",
-            "telegraf",
+            Service::new("nvidia-persistenced"),
+            Service::new("nvidia-fabricmanager"),
+            Service::monitor("nvidia-dcgm"),
+            Service::monitor("telegraf"),
         ];
         State {
             model: "NVIDIA H100 80GB HBM3".into(),
@@ -144,11 +153,7 @@ impl State {
             cuda_faults: Vec::new(),
             software: Software::default(),
             network: Network::default(),
-            services: services
-                .into_iter()
-                .filter(|_| gpus > 0)
-                .map(Service::new)
-                .collect(),
+            services: services.into_iter().filter(|_| gpus > 0).collect(),
             installed_driver: "580.95.05".into(),
             has_capability: false,
             dcgm_paused: false,

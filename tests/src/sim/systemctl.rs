@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{State, modprobe, with_state};
+use super::{NvmlFiles, State, modprobe, with_state};
 
 /// systemd's default: five starts in ten seconds.
 const START_LIMIT: (usize, Duration) = (5, Duration::from_secs(10));
@@ -131,7 +131,15 @@ fn start(state: &mut State, unit: &str) -> Result<()> {
         modprobe::load(state, "nvidia", &[])?;
         daemon.stdin(File::open("/dev/nvidiactl")?);
     }
+    // Unlike the files themselves, their duplicates stay open in the daemon.
+    let mut inherited = Vec::new();
+    if state.services[at].holds_nvml {
+        for file in NvmlFiles::open(state)?.open {
+            inherited.push(rustix::io::dup(file)?);
+        }
+    }
     state.services[at].pid = Some(daemon.spawn()?.id());
+    drop(inherited);
     take_effect(state, unit, true);
     ensure!(
         !state.services[at].crash_loops,

@@ -6,6 +6,7 @@ mod raw;
 mod reader;
 mod service;
 mod system;
+mod usage;
 
 use std::time::Instant;
 
@@ -13,10 +14,12 @@ use anyhow::{Result, bail};
 use gpuwarden_policy::config::Config;
 use gpuwarden_policy::finding::Finding;
 use gpuwarden_policy::gpu::{self, Context, End, Facts, Gpu, Memory};
+use gpuwarden_policy::units::Span;
 
 use super::Survey;
 use service::Depth;
 pub use service::serve;
+pub use usage::{usage, usage_beside};
 
 pub fn check(survey: &Survey, memory: &mut Memory) -> Vec<Finding> {
     let settings = &survey.config.settings.gpu;
@@ -25,7 +28,7 @@ pub fn check(survey: &Survey, memory: &mut Memory) -> Vec<Finding> {
         load: system::load(),
         excluded: system::excluded(),
         confined: system::is_confined(),
-        reading: reader::read(Depth::Health, deadline),
+        reading: reader::read(Depth::Health, deadline, &|| false),
         bus: system::bus(),
     };
     let leftovers = processes::leftovers(&facts.reading.gpus, survey.slurm, deadline);
@@ -42,13 +45,21 @@ pub fn check(survey: &Survey, memory: &mut Memory) -> Vec<Finding> {
 /// What monitoring wants to know, for any user. Empty with no driver, and during a reload.
 pub fn readings(config: &Config) -> Result<Vec<Gpu>> {
     let limit = config.settings.gpu.timeout;
-    let reading = reader::read(Depth::Metrics, Instant::now() + limit.0);
-    let why = match reading.end {
-        End::Complete | End::NoDriver | End::Changing => return Ok(reading.gpus),
+    let reading = reader::read(Depth::Metrics, Instant::now() + limit.0, &|| false);
+    match why_unread(&reading.end, limit).filter(|_| reading.end != End::Changing) {
+        Some(why) => bail!("cannot read the GPUs: {why}; `gpuwarden check` says what to do"),
+        None => Ok(reading.gpus),
+    }
+}
+
+/// `None` if every GPU was read, or there is no driver to read.
+fn why_unread(end: &End, limit: Span) -> Option<String> {
+    Some(match end {
+        End::Complete | End::NoDriver => return None,
+        End::Changing => "a job's settings are being applied or undone".into(),
         End::Refused(refusal) => refusal.to_string(),
-        End::Broken(why) => why,
+        End::Broken(why) => why.clone(),
         End::Stuck => "an earlier query has not returned".into(),
         End::TimedOut { call, .. } => format!("no answer to {} in {limit}", call.name),
-    };
-    bail!("cannot read the GPUs: {why}; `gpuwarden check` says what to do")
+    })
 }

@@ -50,7 +50,7 @@ fn add_lineage(table: &mut Table, mut pid: u32) {
     }
 }
 
-fn examine(pid: u32) -> Option<Process> {
+pub fn examine(pid: u32) -> Option<Process> {
     let folder = Path::new("/proc").join(pid.to_string());
     // The kernel escapes a newline in the name here, so the name cannot forge a line.
     let status = attribute(folder.join("status"));
@@ -83,7 +83,7 @@ fn examine(pid: u32) -> Option<Process> {
 }
 
 /// In a container, a pid from the driver may be that of some other process.
-fn has_gpu_open(pid: u32) -> bool {
+pub fn has_gpu_open(pid: u32) -> bool {
     let descriptors = entries(format!("/proc/{pid}/fd"));
     let mut files = descriptors.iter().flat_map(fs::read_link);
     files.any(|file| file.to_string_lossy().starts_with("/dev/nvidia"))

@@ -81,6 +81,21 @@ pub fn health(s: &mut Session, device: &Device) {
     nvlink(s, device);
     let fabric = s.ask("GpuFabricInfo", || raw::fabric(device));
     s.gpu.fabric = fabric.filter(|fabric| fabric.state != GPU_FABRIC_STATE_NOT_SUPPORTED);
+    compute_processes(s, device);
+}
+
+/// With the clients of an MPS server, which NVML may list apart from the server itself.
+pub fn processes(s: &mut Session, device: &Device) {
+    compute_processes(s, device);
+    let clients = s.ask("MPSComputeRunningProcesses", || {
+        device.mps_running_compute_processes()
+    });
+    if let Some(pids) = &mut s.gpu.compute_pids {
+        pids.extend(clients.iter().flatten().map(|client| client.pid));
+    }
+}
+
+fn compute_processes(s: &mut Session, device: &Device) {
     let processes = s.ask("ComputeRunningProcesses", || {
         match device.running_compute_processes() {
             // A job has started many processes since they were counted.

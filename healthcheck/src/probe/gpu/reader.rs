@@ -14,9 +14,10 @@ use super::service::{Depth, Step};
 use super::system;
 use crate::probe::child;
 
-pub fn read(depth: Depth, deadline: Instant) -> Reading {
+/// `give_up` ends the wait early, as a change of the node's settings does.
+pub fn read(depth: Depth, deadline: Instant, give_up: &dyn Fn() -> bool) -> Reading {
     let load = system::load();
-    let reading = attempt(depth, deadline);
+    let reading = attempt(depth, deadline, give_up);
     if is_unsettled() || system::load().id != load.id {
         return ended(End::Changing);
     }
@@ -56,10 +57,11 @@ fn try_lock() -> Result<Option<File>> {
     Ok(program.try_lock().is_ok().then_some(program))
 }
 
-fn attempt(depth: Depth, deadline: Instant) -> Result<Reading> {
+fn attempt(depth: Depth, deadline: Instant, give_up: &dyn Fn() -> bool) -> Result<Reading> {
     let left = || deadline.saturating_duration_since(Instant::now());
     let turn = poll(left(), || match obstacle() {
         Some(end) => Some(Err(end)),
+        None if give_up() => Some(Err(End::Changing)),
         None => try_lock().transpose().map(Ok),
     });
     let lock = match turn {
@@ -75,7 +77,7 @@ fn attempt(depth: Depth, deadline: Instant) -> Result<Reading> {
     };
     let reader = child::start("nvml", &[depth.word().to_owned()], Some(lock))?;
     let allowed = left();
-    let output = reader.finish(Span(allowed), lease::is_changing)?;
+    let output = reader.finish(Span(allowed), || lease::is_changing() || give_up())?;
     Ok(understand(&output, allowed))
 }
 

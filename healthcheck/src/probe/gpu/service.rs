@@ -16,6 +16,8 @@ use crate::probe::child::tell;
 pub enum Depth {
     Metrics,
     Health,
+    /// Only who computes on each GPU.
+    Processes,
 }
 
 impl Depth {
@@ -23,6 +25,7 @@ impl Depth {
         match self {
             Depth::Metrics => "metrics",
             Depth::Health => "health",
+            Depth::Processes => "processes",
         }
     }
 }
@@ -63,9 +66,10 @@ pub fn serve(args: &[String]) -> Result<()> {
     announce(began, "nvmlDeviceGetCount", String::new(), true);
     match nvml.device_count() {
         Ok(count) => {
-            let health = args == [Depth::Health.word()];
-            (0..count)
-                .for_each(|index| tell(&Step::Read(read(&nvml, index, health, began).into())));
+            let mut depths = [Depth::Health, Depth::Processes].into_iter();
+            let depth = depths.find(|depth| args == [depth.word()]);
+            let depth = depth.unwrap_or(Depth::Metrics);
+            (0..count).for_each(|index| tell(&Step::Read(read(&nvml, index, depth, began).into())));
             tell(&Step::Done);
         }
         Err(error) => refuse("nvmlDeviceGetCount", error),
@@ -78,7 +82,7 @@ fn announce(began: Instant, name: &str, gpu: String, wakes: bool) {
     tell(&Step::Calling(Call { name, gpu, wakes }, began.elapsed()));
 }
 
-fn read(nvml: &Nvml, index: u32, health: bool, began: Instant) -> Gpu {
+fn read(nvml: &Nvml, index: u32, depth: Depth, began: Instant) -> Gpu {
     const OPEN: &str = "nvmlDeviceGetHandleByIndex";
     let gpu = Gpu {
         index,
@@ -87,9 +91,10 @@ fn read(nvml: &Nvml, index: u32, health: bool, began: Instant) -> Gpu {
     let mut session = Session { gpu, began };
     announce(began, OPEN, session.gpu.title(), true);
     match nvml.device_by_index(index) {
+        Ok(device) if depth == Depth::Processes => queries::processes(&mut session, &device),
         Ok(device) => {
             queries::metrics(&mut session, &device);
-            if health {
+            if depth == Depth::Health {
                 queries::health(&mut session, &device);
             }
         }

@@ -1,13 +1,12 @@
 //! Starting the driver, finding the GPUs and taking a context.
 
-use std::fs::{self, File};
-use std::path::Path;
+use std::fs::File;
 use std::process::Command;
 use std::sync::OnceLock;
 
 use gpuwarden_tests::c_functions;
 use gpuwarden_tests::sim::abi::Char;
-use gpuwarden_tests::sim::{Architecture, State, pci_bus};
+use gpuwarden_tests::sim::{Architecture, Client, State, loaded_driver, pci_bus};
 
 use super::constants::*;
 use super::context::{CONTEXTS, CURRENT, Context};
@@ -15,15 +14,13 @@ use crate::handles::CUcontext;
 use crate::node::{Answer, enter, enter_on, require};
 use crate::pointers::{put, put_text};
 
-const LOADED_VERSION: &str = "/sys/module/nvidia/version";
-
 fn initialize(state: &State) -> Answer<Vec<Context>> {
     static CONTROL: OnceLock<File> = OnceLock::new();
     require(!state.gpus.is_empty(), NO_DEVICE)?;
-    if !Path::new(LOADED_VERSION).exists() {
+    if loaded_driver().is_none() {
         _ = Command::new("/usr/bin/nvidia-modprobe").output();
     }
-    let loaded = fs::read_to_string(LOADED_VERSION).or(Err(NO_DEVICE))?;
+    let loaded = loaded_driver().ok_or(NO_DEVICE)?;
     _ = CONTROL.set(File::open("/dev/nvidiactl").or(Err(NO_DEVICE))?);
     require(loaded == state.installed_driver, SYSTEM_DRIVER_MISMATCH)?;
     let has_fabric = state.architecture(0) > Architecture::Consumer && !state.is_card(0);
@@ -95,8 +92,9 @@ c_functions! {
     fn cuDevicePrimaryCtxRetain(handle: *mut CUcontext, device: i32) {
         let context = find(device)?;
         enter_on(call, Some(context.gpu))?;
-        let open = |name: &str| File::open(format!("/dev/nvidia{name}")).or(Err(UNKNOWN));
-        _ = context.files.set([open(&context.gpu.to_string())?, open("-uvm")?]);
+        let files = [Client::Direct.attach(context.gpu), File::open("/dev/nvidia-uvm")];
+        let [Ok(device), Ok(memory)] = files else { return Err(UNKNOWN) };
+        _ = context.files.set([device, memory]);
         put(handle, CUcontext(context.device + 1), INVALID_VALUE)
     }
 

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::nccl_env::{Log, hostname};
 use super::routes::{Endpoint, log_connection, refusal, ring_connections};
-use super::{Compute, State, with_state};
+use super::{Client, Compute, State, with_state};
 use figures::{TESTS, Test};
 use flags::Flags;
 use job::Job;
@@ -163,7 +163,7 @@ fn run(program: &str, mut flags: Flags, mut job: Job, state: &State) -> Run {
         return Err(flags::usage(program));
     }
     let own = own_process(state, &flags, &job)?;
-    let open = |rank: &Rank| File::open(format!("/dev/nvidia{}", rank.endpoint.gpu));
+    let open = |rank: &Rank| Client::Direct.attach(rank.endpoint.gpu);
     let _devices: Vec<_> = own.gpus.iter().map(open).collect();
     let processes = job.share(own).map_err(peer_has_gone)?;
     let ranks = || processes.iter().flat_map(|process| &process.gpus);
