@@ -99,9 +99,11 @@ fn when_every_pair_fails_nobody_is_drained() {
 #[test]
 fn a_node_that_somebody_else_computes_on_is_not_judged() {
     let cluster = fleet(4, None, config("rails = false"));
-    let pid = cluster.node(2).hold("/dev/nvidia-uvm", "gpu-burn");
+    let pid = cluster
+        .node(2)
+        .compute(gpuwarden_tests::sim::Client::Direct, 0, "gpu-burn");
     set_rails(cluster.node(2), 20.0);
-    cluster.node(3).hold("/dev/nvidiactl", "nvtop");
+    cluster.node(3).monitor("nvtop");
     let report = json_of(&cluster.controller, "sweep --apply");
     assert_eq!(
         (briefs(&report), drained(&cluster)),
