@@ -11,12 +11,9 @@ pub struct Mounted {
 
 /// What is mounted exactly at `path`. Of several, the last hides the others.
 pub fn mounted_at(mountinfo: &str, path: &str) -> Option<Mounted> {
-    let path = ESCAPES.iter().fold(path.to_owned(), |text, (plain, code)| {
-        text.replace(plain, code)
-    });
     let entry = |line: &str| {
         let mut own = line.split(' ').skip(4);
-        own.next().filter(|point| *point == path)?;
+        own.next().filter(|point| unescaped(point) == path)?;
         let options = own.next()?;
         let mut shared = own.skip_while(|word| *word != "-").skip(1);
         let (kind, source) = (shared.next()?, shared.next()?);
@@ -51,17 +48,17 @@ pub fn network_mounts(fstab: &str) -> Vec<String> {
     fstab.lines().filter_map(place).collect()
 }
 
+/// A byte may be written as a backslash and three octal digits. Which bytes are depends on the
+/// field and on the kernel's release.
 fn unescaped(word: &str) -> String {
-    ESCAPES
-        .iter()
-        .rfold(word.to_owned(), |text, (plain, code)| {
-            text.replace(code, plain)
-        })
+    let mut parts = word.split('\\');
+    let mut bytes = Vec::from(parts.next().unwrap_or_default());
+    for part in parts {
+        let code = part.get(..3).filter(|code| !code.starts_with('+'));
+        match code.and_then(|code| u8::from_str_radix(code, 8).ok()) {
+            Some(byte) => bytes.extend([&[byte], &part.as_bytes()[3..]].concat()),
+            None => bytes.extend([b"\\", part.as_bytes()].concat()),
+        }
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
 }
-
-const ESCAPES: [(&str, &str); 4] = [
-    ("\\", r"\134"),
-    (" ", r"\040"),
-    ("\t", r"\011"),
-    ("\n", r"\012"),
-];

@@ -181,10 +181,11 @@ proptest! {
     #![proptest_config(crate::repeatable())]
 
     #[test]
-    fn any_mount_point_is_found_under_the_kernels_spelling_and_no_other_is(name in "[a0-4 \t\n\\\\-]{1,12}") {
+    fn any_mount_point_is_found_under_the_kernels_spelling_and_no_other_is(name in "[a0-4#é \t\n\\\\-]{1,12}") {
         let escape = |c: char| if " \t\n\\".contains(c) { format!("\\{:03o}", c as u32) } else { c.into() };
         let spelt: String = name.chars().map(escape).collect();
-        let line = format!("9 1 0:5 / /{spelt} rw - xfs {spelt} rw");
+        let source = spelt.replace('#', "\\043");
+        let line = format!("9 1 0:5 / /{spelt} rw - xfs {source} rw");
         prop_assert_eq!(mounted_at(&line, &format!("/{name}")).map(|m| m.source), Some(name.clone()));
         prop_assert_eq!(mounted_at(&line, &format!("/{name}a")), None);
     }
