@@ -3,18 +3,17 @@
 //! slurmd kills it after 60 s, so it runs only the passive checks itself. A detached copy does
 //! whatever takes longer.
 
-use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode, Stdio};
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Parser;
 use gpuwarden_host::{config, lease, lock, log, node, trust};
 use gpuwarden_policy::finding::{Finding, Verdict};
 
 use crate::patrol::Patrol;
 use crate::state::{self, Held};
-use crate::{active, leases};
+use crate::{active, detach, leases};
 
 const DEADLINE: Duration = Duration::from_secs(50);
 
@@ -29,6 +28,9 @@ struct Args {
     /// Be the copy that does the slow part
     #[arg(long, hide = true)]
     detached: bool,
+    /// Leave out the checks that load the GPUs
+    #[arg(long, hide = true)]
+    no_active_checks: bool,
 }
 
 /// What the man page is generated from.
@@ -56,15 +58,19 @@ fn run(args: &Args) -> Result<Verdict> {
     ensure!(trust::is_root(), "the health check needs root");
     lease::remove_orphan_marker();
     if args.detached {
-        return slow_part(Vec::new());
+        detach::use_every_cpu().unwrap_or_else(log::warning);
+        return slow_part(args, Vec::new());
     }
     let quick = quick_part();
     if args.foreground {
         // A lease is seen to even while the config is broken.
-        return slow_part(quick.map(|(findings, _)| findings).unwrap_or_default());
+        return slow_part(
+            args,
+            quick.map(|(findings, _)| findings).unwrap_or_default(),
+        );
     }
     if lease::has_ledger() || quick.as_ref().is_ok_and(|(_, more)| *more) {
-        detach()?;
+        detach::start()?;
     }
     Ok(conclude(&quick?.0))
 }
@@ -87,19 +93,7 @@ fn quick_part() -> Result<(Vec<Finding>, bool)> {
     Ok((findings, more))
 }
 
-fn detach() -> Result<()> {
-    // slurmd kills our process group when we exit, and waits for whoever keeps our output open.
-    let mut copy = Command::new(std::env::current_exe()?);
-    copy.arg("--detached").process_group(0);
-    copy.stdin(Stdio::null())
-        .stdout(Stdio::null())
-        .stderr(Stdio::null());
-    copy.spawn()
-        .map(drop)
-        .context("cannot start the detached check")
-}
-
-fn slow_part(mut findings: Vec<Finding>) -> Result<Verdict> {
+fn slow_part(args: &Args, mut findings: Vec<Finding>) -> Result<Verdict> {
     let Some(_only_one) = lock::try_named("health.lock")? else {
         log::info("skipped: an earlier health check is still at work");
         return Ok(conclude(&findings));
@@ -114,6 +108,9 @@ fn slow_part(mut findings: Vec<Finding>) -> Result<Verdict> {
         findings.extend(round.findings);
     }
     let passive = conclude(&findings);
+    if args.no_active_checks {
+        return Ok(passive);
+    }
     let active = active::all(&patrol);
     Ok(active
         .iter()

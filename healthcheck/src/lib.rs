@@ -15,6 +15,7 @@ macro_rules! eprintln {
 mod active;
 mod bench;
 pub mod cli;
+mod detach;
 mod fleet;
 pub mod hook;
 pub mod import;

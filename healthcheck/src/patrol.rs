@@ -61,7 +61,7 @@ impl<'a> Patrol<'a> {
 
     /// Runs the passive checks into `warden`. Only with `learn` is anything stored.
     pub fn survey(&self, warden: &mut Warden, learn: bool) -> Vec<Finding> {
-        let inventory = probe::inventory(&self.slurm.node);
+        let inventory = probe::inventory(&self.slurm.node, self.config);
         if learn {
             inventory.keep();
         }

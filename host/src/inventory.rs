@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use gpuwarden_policy::machine::Hardware;
+use gpuwarden_policy::machine::{Catalog, Hardware};
 use gpuwarden_policy::paths::HISTORY_DIR;
 use serde::{Deserialize, Serialize};
 
-use crate::{log, node, store};
+use crate::{log, nics, node, store};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inventory {
@@ -41,9 +41,17 @@ pub fn forget() -> Result<()> {
 impl Inventory {
     /// The stored inventory, updated from the machine. `gpu_models` asks the driver, which can be
     /// slow or hang, so it is called about once in a boot.
-    pub fn take(node: &str, gpu_models: impl FnOnce() -> Option<Vec<String>>) -> Inventory {
-        let before = stored(node).unwrap_or_default();
-        let mut seen = node::hardware_but_gpus();
+    pub fn take(
+        node: &str,
+        machines: &Catalog,
+        gpu_models: impl FnOnce() -> Option<Vec<String>>,
+    ) -> Inventory {
+        let mut before = stored(node).unwrap_or_default();
+        let is_listed = |device: &str| machines.listed_devices().any(|listed| listed == device);
+        let remembered = &mut before.hardware.nics;
+        remembered.retain(|nic| nic.has_hardware() || is_listed(&nic.device));
+        let mut seen = node::product();
+        seen.nics = nics::with_listed(machines);
         let gpus = node::gpus_in_driver();
         let occasion = Some((node::boot_id(), gpus));
         let is_other_machine = before.hardware.product_name != seen.product_name;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use gpuwarden_policy::machine::Nic;
+use gpuwarden_policy::machine::{Catalog, Nic};
 
 use crate::node::{attribute, entries, last_name};
 
@@ -34,6 +34,19 @@ pub fn all() -> Vec<Nic> {
             .filter_map(move |f| nic(rdma, f))
     };
     let mut nics: Vec<Nic> = of_class(false).chain(of_class(true)).collect();
+    nics.sort();
+    nics
+}
+
+/// [`all`], and whatever else a site's profile names: Soft RoCE, a bond or a virtual function.
+pub fn with_listed(machines: &Catalog) -> Vec<Nic> {
+    let mut nics = all();
+    for device in machines.listed_devices() {
+        if nics.iter().all(|known| known.device != device) {
+            let kinds = [false, true].map(|rdma| Nic::without_hardware(device, rdma));
+            nics.extend(kinds.into_iter().find(|nic| folder(nic).exists()));
+        }
+    }
     nics.sort();
     nics
 }

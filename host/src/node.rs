@@ -56,12 +56,19 @@ pub fn hardware() -> Result<Option<Hardware>> {
     }
     Ok(Some(Hardware {
         gpu_models: gpu_models(),
-        ..hardware_but_gpus()
+        nics: crate::nics::all(),
+        ..product()
     }))
 }
 
 pub fn gpus_in_driver() -> usize {
     entries(GPUS).len()
+}
+
+/// The driver has this file only for a GPU whose memory it adds to the kernel's.
+pub fn gpu_memory_is_system_memory() -> bool {
+    let mut gpus = entries(GPUS).into_iter();
+    gpus.any(|gpu| gpu.join("numa_status").exists())
 }
 
 /// It waits for the driver, for good if that has hung.
@@ -74,12 +81,12 @@ pub fn gpu_models() -> Vec<String> {
     entries(GPUS).iter().map(model).collect()
 }
 
-pub(crate) fn hardware_but_gpus() -> Hardware {
+/// The machine's maker and model, with none of its parts.
+pub(crate) fn product() -> Hardware {
     Hardware {
-        gpu_models: Vec::new(),
         product_name: attribute("/sys/class/dmi/id/product_name"),
         vendor: attribute("/sys/class/dmi/id/sys_vendor"),
-        nics: crate::nics::all(),
+        ..Hardware::default()
     }
 }
 

@@ -9,6 +9,39 @@ pub const DRIVER: &str = "nvidia";
 /// The driver's option that keeps the profiling counters for root while it is not 0.
 pub const RESTRICT_PROFILING: &str = "NVreg_RestrictProfilingToAdminUsers";
 
+/// How the names of each module's device files begin. The first that fits counts.
+const DEVICE_FILES: [(&str, &str); 5] = [
+    ("/dev/nvidia-uvm", "nvidia_uvm"),
+    ("/dev/nvidia-modeset", "nvidia_modeset"),
+    ("/dev/nvidia-fs", "nvidia_fs"),
+    ("/dev/gdrdrv", "gdrdrv"),
+    ("/dev/nvidia", DRIVER),
+];
+
+/// The module that stays loaded while this file is open.
+pub fn pinned_by(path: &str) -> Option<&'static str> {
+    let mut all = DEVICE_FILES.into_iter();
+    all.find_map(|(start, module)| path.starts_with(start).then_some(module))
+}
+
+pub fn has_device_files(module: &str) -> bool {
+    DEVICE_FILES.iter().any(|(_, name)| *name == module)
+}
+
+/// The name of the driver's file, from the output of `modprobe --show-depends nvidia`, where an
+/// `install` line loads it under another. Debian's is `nvidia-current`.
+pub fn renamed_driver(steps: &str) -> Option<&str> {
+    let command = steps.lines().last()?.strip_prefix("install ")?;
+    let mut words = command.split([' ', ';']);
+    words.find(|word| word.starts_with("nvidia-") || word.starts_with("nvidia_"))
+}
+
+/// Grace's GPUs give their memory to the kernel, which cannot always give it back.
+pub fn is_on_grace(model: &str) -> bool {
+    let mut words = model.split_whitespace();
+    words.any(|word| ["GH200", "GB10", "GB200", "GB300"].contains(&word))
+}
+
 pub type Options = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

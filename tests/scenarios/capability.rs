@@ -5,6 +5,7 @@ use gpuwarden_tests::sim::Effect;
 use crate::*;
 
 const DEVICE: &str = "/dev/nvidia-caps/nvidia-cap4324";
+const TRACE_DEVICE: &str = "/dev/nvidia-caps/nvidia-cap4326";
 const REMAKE: &str = "nvidia-modprobe -f /proc/driver/nvidia/capabilities/profiler-device";
 const SHARING: &str = "#SBATCH -C nvperf\nhold; ncu";
 
@@ -19,10 +20,12 @@ fn the_owner_alone_gets_counters_and_nothing_is_stopped() {
     job.wait_until_held();
 
     assert!(node.has(MARKER) && node.sim(|state| state.dcgm_paused));
-    has(
-        node.ok(&format!("getfacl {DEVICE}")),
-        "user::r--\nuser:alice:r--\ngroup::---\nmask::r--\nother::---",
-    );
+    for device in [DEVICE, TRACE_DEVICE] {
+        has(
+            node.ok(&format!("getfacl {device}")),
+            "user::r--\nuser:alice:r--\ngroup::---\nmask::r--\nother::---",
+        );
+    }
     // Any CUDA program may run this setuid helper, which would reset the permissions.
     node.ok(REMAKE);
     has(neighbour.release().completes(), CLOSED);
@@ -34,6 +37,14 @@ fn the_owner_alone_gets_counters_and_nothing_is_stopped() {
         [""; 0]
     );
     has(cluster.sbatch("--gpus=1", PROFILE).completes(), CLOSED);
+}
+
+#[test]
+fn a_driver_that_lacks_the_trace_capability_still_gives_the_counters() {
+    let cluster = cluster(1, "");
+    let node = rebuild(&cluster, 1, with_capability);
+    node.ok("rm /proc/driver/nvidia/capabilities/trace-device");
+    has(cluster.sbatch("-C nvperf", PROFILE).completes(), OPEN);
 }
 
 #[test]

@@ -111,6 +111,31 @@ fn a_mig_node_refuses_the_job_before_anything_changes() {
 }
 
 #[test]
+fn the_driver_is_never_reloaded_on_grace() {
+    let cluster = cluster(1, "");
+    let node = cluster.node(1);
+    let is_refused = || {
+        has(
+            cluster.sbatch("-C nvperf", PROFILE).fails(),
+            "never reloaded on Grace",
+        )
+    };
+    let status = "/proc/driver/nvidia/gpus/0000:18:00.0/numa_status";
+    node.write(status, "Node:      1\nStatus:    online\n");
+    is_refused();
+    node.ok(&format!("rm {status}"));
+    node.sim(|state| state.model = "NVIDIA GB200".into());
+    is_refused();
+    assert_eq!(
+        (steps(node, "stop").len(), node.state().as_str()),
+        (0, "idle")
+    );
+
+    rebuild(&cluster, 1, |state| state.has_capability = true);
+    has(cluster.sbatch("-C nvperf", PROFILE).completes(), OPEN);
+}
+
+#[test]
 fn a_driver_upgrade_that_awaits_a_reboot_is_not_set_off() {
     let cluster = cluster(1, "");
     let node = cluster.node(1);

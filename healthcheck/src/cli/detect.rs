@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use gpuwarden_host::{inventory, nics, trust};
 use gpuwarden_policy::finding::Verdict;
-use gpuwarden_policy::machine::{Hardware, Machine};
+use gpuwarden_policy::machine::{Catalog, Hardware, Machine};
 use gpuwarden_policy::text::one_line;
 
 use super::report::{SCHEMA, print};
@@ -21,7 +21,7 @@ pub fn run(forget: bool, global: &Global) -> Result<Verdict> {
         held.warden.watch.memory.network = Default::default();
         held.save()?;
     }
-    let hardware = probe::inventory(&node).hardware;
+    let hardware = probe::inventory(&node, &config).hardware;
     let (named, detected) = (config.machine(), config.machines.identify(&hardware));
     let name = |machine: Option<&Machine>| machine.map(|machine| machine.name.clone());
     let text = match global.format {
@@ -34,9 +34,12 @@ pub fn run(forget: bool, global: &Global) -> Result<Verdict> {
                 "hardware": hardware,
             })
         ),
-        _ => [verdicts(named, detected), parts(&hardware)]
-            .concat()
-            .join("\n"),
+        _ => [
+            verdicts(named, detected),
+            parts(&hardware, &config.machines),
+        ]
+        .concat()
+        .join("\n"),
     };
     print(|out| writeln!(out, "{text}"))?;
     Ok(Verdict::Pass)
@@ -59,7 +62,7 @@ fn verdicts(named: Option<&Machine>, detected: Option<&Machine>) -> Vec<String> 
         .collect()
 }
 
-fn parts(hardware: &Hardware) -> Vec<String> {
+fn parts(hardware: &Hardware, machines: &Catalog) -> Vec<String> {
     let system = one_line(
         &format!("{} {}", hardware.vendor, hardware.product_name),
         200,
@@ -72,7 +75,7 @@ fn parts(hardware: &Hardware) -> Vec<String> {
             one_line(&same[0], 100)
         ));
     }
-    let present = nics::all();
+    let present = nics::with_listed(machines);
     for nic in &hardware.nics {
         let kind = if nic.rdma {
             "RDMA device"

@@ -84,8 +84,8 @@ fn result_of<T>(thread: ScopedJoinHandle<T>) -> T {
 }
 
 /// What the node is known to be made of.
-pub fn inventory(node: &str) -> Inventory {
-    Inventory::take(node, || {
+pub fn inventory(node: &str, config: &Config) -> Inventory {
+    Inventory::take(node, &config.machines, || {
         child::ask_each("models", &[()], Span::secs(5))
             .ok()?
             .pop()?

@@ -29,7 +29,7 @@ pub fn check(survey: &Survey, memory: &mut Memory) -> Vec<Finding> {
     } = Roster::new(
         survey.machine(),
         &survey.remembered.nics,
-        &nics::all(),
+        &nics::with_listed(&survey.config.machines),
         nics::driverless,
     );
     // These files are answered by the adapter's firmware, which may have hung.
@@ -100,7 +100,10 @@ fn rdma(folder: &Path) -> Port {
         return port;
     }
     // A RoCE port's link is its interface's, and only that counts what happens to it.
-    let interfaces = gpuwarden_host::node::entries(folder.join("../../device/net"));
+    let mut interfaces = gpuwarden_host::node::entries(folder.join("../../device/net"));
+    // Soft RoCE has no adapter, and names its interface instead.
+    let parent = attribute(folder.join("../../parent"));
+    interfaces.extend((!parent.is_empty()).then(|| Path::new("/sys/class/net").join(parent)));
     let link = interfaces.first().map(|interface| ethernet(interface));
     match link {
         Some(Port { flaps, errors, .. }) => Port {

@@ -59,12 +59,8 @@ fn describe(hardware: Hardware, config: &Config) -> Result<Gpus> {
 }
 
 fn holders() -> Vec<Holder> {
-    // In a container that a service started, every process is in that service.
-    let everybodys = gpu_users::service_in(&node::attribute("/proc/1/cgroup"));
     let holder = |user: gpu_users::GpuUser| Holder {
-        unit: user
-            .service()
-            .filter(|unit| Some(unit) != everybodys.as_ref()),
+        unit: user.origin.service().map(str::to_owned),
         name: user.name,
     };
     gpu_users::all().into_iter().map(holder).collect()

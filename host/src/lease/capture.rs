@@ -8,10 +8,12 @@ use gpuwarden_policy::config::{Nvperf, UnitName};
 use gpuwarden_policy::kernel_value;
 use gpuwarden_policy::lease::{Changes, Driver, Original, Role, Unit, Was};
 use gpuwarden_policy::module::DRIVER;
+use gpuwarden_policy::units::Span;
 
 use crate::command::Programs;
 use crate::steps::gpus::Gpus;
 use crate::steps::units::Units;
+use crate::steps::unloading::Unloading;
 use crate::steps::{capability, device_files, files, modules};
 
 /// Adds to `original` whatever `changes` touch and it does not have yet.
@@ -54,7 +56,11 @@ pub fn record(
         original.locked_clocks_mhz = settings.locked_clocks;
     }
     if !changes.profilers.is_empty() && original.capability.is_none() {
-        original.capability = Some(capability::capture()?);
+        original.capability = Some(capability::PROFILER.capture()?);
+    }
+    let may_trace = !changes.profilers.is_empty() && capability::TRACE.is_offered();
+    if may_trace && original.trace_capability.is_none() {
+        original.trace_capability = Some(capability::TRACE.capture()?);
     }
     Ok(())
 }
@@ -114,10 +120,17 @@ pub fn require_way_back(
     original: &Original,
     changes: &Changes,
     held: &Changes,
+    busy_timeout: Span,
 ) -> Result<()> {
-    let reloads = modules::need_reload(&original.modules_with(DRIVER, changes));
+    let leaving = modules::to_unload(&original.modules_with(DRIVER, changes));
+    let reloads = !leaving.is_empty();
     if reloads {
         modules::require_same_driver_on_disk(programs)?;
+        ensure!(
+            !Gpus(programs).are_on_grace()?,
+            "the driver is never reloaded on Grace, where the kernel may not give the GPUs' memory back; \
+             an administrator must install driver R610 or later, or set the option at boot"
+        );
     }
     let gpus = original.gpus.as_deref().unwrap_or_default();
     ensure!(
@@ -145,6 +158,14 @@ pub fn require_way_back(
         if changes.stop_units.contains(&unit.name) || (reloads && unit.role != Role::Other) {
             Units(programs).require_no_dependants(&unit.name, &recorded)?;
         }
+    }
+    if reloads {
+        let unloading = Unloading {
+            programs,
+            modules: &leaving,
+            busy_timeout,
+        };
+        unloading.await_other_users(&recorded)?;
     }
     for path in changes
         .files

@@ -9,6 +9,7 @@ use crate::command::Programs;
 use crate::steps::gpus::Gpus;
 use crate::steps::modules::Modules;
 use crate::steps::units::Units;
+use crate::steps::unloading::Unloading;
 use crate::steps::{capability, dcgm, device_files, files, marker, sidecars};
 
 /// Units that would not start again, though the GPUs work and nothing is left open.
@@ -154,14 +155,23 @@ impl<'a> Converge<'a> {
             essential: &self.touched.module_options,
         };
         for root in self.original.modules.keys() {
-            let make_way = || {
-                if root == DRIVER {
-                    units.stop(&names(&holders))
-                } else {
-                    Ok(())
+            let make_way = |leaving: &[String]| {
+                let unloading = Unloading {
+                    programs: &self.programs,
+                    modules: leaving,
+                    busy_timeout: self.ledger.busy_timeout,
+                };
+                match root == DRIVER {
+                    true => unloading.make_way(&names(&holders)),
+                    false => Ok(()),
                 }
             };
-            modules.bring_to(&self.original.modules_with(root, &self.wanted), make_way)?;
+            let target = self.original.modules_with(root, &self.wanted);
+            if modules.bring_to(&target, &make_way)? && root == DRIVER {
+                // udev's rules start units with the driver, whether or not they ran before.
+                let was_stopped = |unit: &Unit| unit.role != Role::Other && !self.ran(unit);
+                units.stop(&names(&self.units(was_stopped)))?;
+            }
         }
         self.original
             .driver
@@ -169,10 +179,17 @@ impl<'a> Converge<'a> {
             .try_for_each(|driver| device_files::bring_to(&driver.device_files))
     }
 
+    /// One that cannot be taken back must not keep the other open.
     fn capability(&mut self) -> Result<()> {
-        let bring =
-            |original| capability::bring_to(&self.programs, original, &self.wanted.profilers);
-        self.original.capability.iter().try_for_each(bring)
+        let both = [
+            (capability::PROFILER, &self.original.capability),
+            (capability::TRACE, &self.original.trace_capability),
+        ];
+        let outcomes = both.map(|(kind, original)| {
+            let bring = |original| kind.bring_to(&self.programs, original, &self.wanted.profilers);
+            original.iter().try_for_each(bring)
+        });
+        outcomes.into_iter().collect()
     }
 
     fn start_services(&mut self) -> Result<()> {
@@ -188,18 +205,24 @@ impl<'a> Converge<'a> {
         Ok(())
     }
 
+    fn ran(&self, unit: &Unit) -> bool {
+        unit.was != Was::Inactive || self.newcomers.contains(&unit)
+    }
+
     /// One unit that fails does not hold back the rest.
     fn start(&self, role: fn(Role) -> bool) -> Result<StillDown> {
-        let ran = |unit: &Unit| unit.was != Was::Inactive || self.newcomers.contains(&unit);
         let elsewhere = |unit: &Unit| {
             self.wanted.stop_units.contains(&unit.name) || self.wanted.has_sidecar(&unit.name)
         };
-        let due = self.units(|unit| role(unit.role) && ran(unit) && !elsewhere(unit));
+        let due = self.units(|unit| role(unit.role) && self.ran(unit) && !elsewhere(unit));
         let units = Units(&self.programs);
+        // Starting a unit that udev is starting already waits until it is up.
         let stopped = due
             .iter()
             .zip(units.states(&names(&due))?)
-            .filter(|(_, now)| *now == Was::Inactive);
+            .filter(|(unit, now)| {
+                *now == Was::Inactive || (unit.was, *now) == (Was::Active, Was::Starting)
+            });
         let failures = stopped.filter_map(|(unit, _)| {
             let error = units.start(&unit.name).err()?;
             (unit.was == Was::Active).then(|| (unit.name.clone(), error))

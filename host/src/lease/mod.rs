@@ -72,7 +72,13 @@ pub fn grant(_lock: &NodeLock, job: &Job, request: Request, settings: &Settings)
     let programs = Programs::new(&ledger.paths, ledger.timeout);
     let (new, held) = (request.changes, Changes::of(&ledger.leases));
     capture::record(&programs, &mut ledger.original, &new, &settings.nvperf)?;
-    capture::require_way_back(&programs, &ledger.original, &new, &held)?;
+    capture::require_way_back(
+        &programs,
+        &ledger.original,
+        &new,
+        &held,
+        ledger.busy_timeout,
+    )?;
     let lease = Lease {
         job: job.run,
         user: job.user.clone(),

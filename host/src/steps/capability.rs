@@ -1,9 +1,9 @@
-//! The `profiler-device` capability: whoever can read its device file may use the counters.
+//! The driver's capabilities: whoever can read one's device file may do what it stands for.
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use gpuwarden_policy::acl::{ATTRIBUTE, Acl};
@@ -16,14 +16,18 @@ use crate::command::Programs;
 use crate::node::attribute;
 use crate::store;
 
-const CONTROL: &str = "/proc/driver/nvidia/capabilities/profiler-device";
 const MINORS: &str = "/proc/driver/nvidia-caps/sys-minors";
 /// The mode with which nvidia-modprobe makes the device file.
 const ROOT_ONLY: u32 = 0o400;
 
-pub fn is_offered() -> bool {
-    Path::new(CONTROL).exists()
-}
+/// A capability, by the driver's name for it.
+#[derive(Clone, Copy)]
+pub struct Kind(&'static str);
+
+/// Reading the counters.
+pub const PROFILER: Kind = Kind("profiler-device");
+/// Tracing what the whole GPU does.
+pub const TRACE: Kind = Kind("trace-device");
 
 /// What the loaded driver offers.
 pub fn counters() -> Counters {
@@ -31,11 +35,11 @@ pub fn counters() -> Counters {
     let restricted = driver.and_then(|mut driver| driver.options.remove(RESTRICT_PROFILING));
     Counters {
         open: restricted.as_deref() == Some("0"),
-        grantable: is_offered(),
+        grantable: PROFILER.is_offered(),
     }
 }
 
-fn field(file: &str, name: &str) -> Option<String> {
+fn field(file: impl AsRef<Path>, name: &str) -> Option<String> {
     let text = attribute(file);
     Some(
         text.lines()
@@ -45,58 +49,85 @@ fn field(file: &str, name: &str) -> Option<String> {
     )
 }
 
-/// While this is 1, the setuid nvidia-modprobe makes the device file and resets its permissions.
-fn modify() -> Option<String> {
-    field(CONTROL, "DeviceFileModify:")
-}
+impl Kind {
+    fn control(self) -> PathBuf {
+        Path::new("/proc/driver/nvidia/capabilities").join(self.0)
+    }
 
-pub fn capture() -> Result<Capability> {
-    let minor = field(MINORS, "profiler-device ").and_then(|minor| minor.parse::<u32>().ok());
-    let minor = minor.with_context(|| format!("{MINORS} does not list profiler-device"))?;
-    let device = Path::new("/dev/nvidia-caps").join(format!("nvidia-cap{minor}"));
-    Ok(Capability {
-        modify: modify().with_context(|| format!("{CONTROL} does not show DeviceFileModify"))?,
-        acl: device.exists().then(|| read_acl(&device)).transpose()?,
-        device,
-    })
-}
+    pub fn is_offered(self) -> bool {
+        self.control().exists()
+    }
 
-pub fn bring_to(programs: &Programs, original: &Capability, users: &BTreeSet<u32>) -> Result<()> {
-    let device = &original.device;
-    let base = original.acl.clone().unwrap_or(Acl::of_mode(ROOT_ONLY));
-    if users.is_empty() {
-        if original.acl.is_none() {
-            store::remove(device)?;
-        } else if device.exists() {
-            set_acl(device, &base)?;
+    /// While this is 1, the setuid nvidia-modprobe makes the device file and resets its permissions.
+    fn modify(self) -> Option<String> {
+        field(self.control(), "DeviceFileModify:")
+    }
+
+    pub fn capture(self) -> Result<Capability> {
+        let name = self.0;
+        let minor = field(MINORS, &format!("{name} ")).and_then(|minor| minor.parse::<u32>().ok());
+        let minor = minor.with_context(|| format!("{MINORS} does not list {name}"))?;
+        let device = Path::new("/dev/nvidia-caps").join(format!("nvidia-cap{minor}"));
+        let unshown = || {
+            format!(
+                "{} does not show DeviceFileModify",
+                self.control().display()
+            )
+        };
+        Ok(Capability {
+            modify: self.modify().with_context(unshown)?,
+            acl: device.exists().then(|| read_acl(&device)).transpose()?,
+            device,
+        })
+    }
+
+    pub fn bring_to(
+        self,
+        programs: &Programs,
+        original: &Capability,
+        users: &BTreeSet<u32>,
+    ) -> Result<()> {
+        let device = &original.device;
+        let base = original.acl.clone().unwrap_or(Acl::of_mode(ROOT_ONLY));
+        if users.is_empty() {
+            if original.acl.is_none() {
+                store::remove(device)?;
+            } else if device.exists() {
+                set_acl(device, &base)?;
+            }
+            return self.set_modify(&original.modify);
         }
-        return set_modify(&original.modify);
-    }
-    // A file from before a reload can have another driver's number, which nvidia-modprobe corrects.
-    if original.modify == "1" && (modify().as_deref() != Some("0") || !device.exists()) {
-        set_modify("1")?;
-        programs.run("nvidia-modprobe", &["-f", CONTROL])?;
-    }
-    ensure!(
-        device.exists(),
-        "{} does not exist, and nvidia-modprobe did not make it",
-        device.display()
-    );
-    set_modify("0")?;
-    set_acl(device, &base.with_readers(users))
-}
-
-/// The driver ignores a write that it does not understand, without an error.
-fn set_modify(value: &str) -> Result<()> {
-    if modify().as_deref() != Some(value) {
-        let written = fs::write(CONTROL, format!("DeviceFileModify: {value}\n"));
-        written.with_context(|| format!("cannot write {CONTROL}"))?;
+        // A file from before a reload can have another driver's number, which nvidia-modprobe corrects.
+        if original.modify == "1" && (self.modify().as_deref() != Some("0") || !device.exists()) {
+            self.set_modify("1")?;
+            programs.run(
+                "nvidia-modprobe",
+                &["-f", &self.control().to_string_lossy()],
+            )?;
+        }
         ensure!(
-            modify().as_deref() == Some(value),
-            "{CONTROL} did not take DeviceFileModify: {value}"
+            device.exists(),
+            "{} does not exist, and nvidia-modprobe did not make it",
+            device.display()
         );
+        self.set_modify("0")?;
+        set_acl(device, &base.with_readers(users))
     }
-    Ok(())
+
+    /// The driver ignores a write that it does not understand, without an error.
+    fn set_modify(self, value: &str) -> Result<()> {
+        let control = self.control();
+        let shown = control.display();
+        if self.modify().as_deref() != Some(value) {
+            let written = fs::write(&control, format!("DeviceFileModify: {value}\n"));
+            written.with_context(|| format!("cannot write {shown}"))?;
+            ensure!(
+                self.modify().as_deref() == Some(value),
+                "{shown} did not take DeviceFileModify: {value}"
+            );
+        }
+        Ok(())
+    }
 }
 
 fn read_acl(device: &Path) -> Result<Acl> {

@@ -2,8 +2,10 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use gpuwarden_policy::gpu_settings::{GpuSettings, QUERY};
+use gpuwarden_policy::module::is_on_grace;
 
 use crate::command::{Programs, retry};
+use crate::node;
 
 pub struct Gpus<'a>(pub &'a Programs);
 
@@ -25,6 +27,12 @@ impl Gpus<'_> {
         let table = self.query(QUERY)?;
         let lines = table.lines().filter(|line| !line.trim().is_empty());
         lines.map(GpuSettings::parse).collect()
+    }
+
+    pub fn are_on_grace(&self) -> Result<bool> {
+        let can_ask = self.0.find("nvidia-smi").is_some();
+        Ok(node::gpu_memory_is_system_memory()
+            || (can_ask && self.query("name")?.lines().any(is_on_grace)))
     }
 
     /// Fails, too, on GPUs before Hopper and on drivers that lack these fields.

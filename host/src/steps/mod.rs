@@ -11,4 +11,6 @@ pub mod gpus;
 pub mod marker;
 pub mod modules;
 pub mod sidecars;
+mod udev;
 pub mod units;
+pub(crate) mod unloading;

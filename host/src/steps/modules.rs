@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
-use gpuwarden_policy::module::{DRIVER, Module, Options};
+use anyhow::{Error, Result, bail, ensure};
+use gpuwarden_policy::module::{DRIVER, Module, Options, renamed_driver};
 use gpuwarden_policy::units::Span;
 
+use super::udev;
 use crate::command::{Programs, retry};
 use crate::node::{DRIVER_PARAMS, attribute, entries, last_name};
 use crate::{gpu_users, log, store};
@@ -56,8 +57,21 @@ fn corrections(wanted: &Module) -> Options {
     read(&wanted.name).map_or(Options::new(), |now| wanted.corrections(&now))
 }
 
-pub fn need_reload(target: &[Module]) -> bool {
-    target.iter().any(|module| !corrections(module).is_empty())
+/// The loaded modules that must go for `target` to come about.
+pub fn to_unload(target: &[Module]) -> Vec<String> {
+    let wrong = target.iter().filter(|m| !corrections(m).is_empty());
+    with_dependants(wrong.map(|module| &module.name))
+}
+
+fn with_dependants<'a>(roots: impl IntoIterator<Item = &'a String>) -> Vec<String> {
+    let all = roots.into_iter().flat_map(|root| family(root));
+    all.map(|module| module.name).collect()
+}
+
+/// Whether the kernel would refuse to unload it, though no module depends on it.
+pub fn is_pinned(name: &str) -> bool {
+    let users = attribute(folder(name).join("refcnt")).parse::<u32>();
+    users.is_ok_and(|users| users > 0) && entries(folder(name).join("holders")).is_empty()
 }
 
 /// After a package upgrade, a reload would bring in a driver that no restore can replace.
@@ -73,11 +87,18 @@ pub fn require_same_driver_on_disk(programs: &Programs) -> Result<()> {
 /// The loaded driver's version and the installed one's, if they differ.
 pub fn other_driver_on_disk(programs: &Programs) -> Option<(String, String)> {
     let loaded = attribute(folder(DRIVER).join("version"));
-    // Debian's module goes by another name, so that modinfo's failure proves nothing.
-    let on_disk = programs.run("modinfo", &["--field=version", DRIVER]).ok()?;
+    let version_of = |name: &str| programs.run("modinfo", &["--field=version", name]).ok();
+    let renamed = || {
+        let steps = programs.run("modprobe", &["--show-depends", DRIVER]).ok()?;
+        version_of(renamed_driver(&steps)?)
+    };
+    // modinfo may not know a module that modprobe can load, so its failure proves nothing.
+    let on_disk = version_of(DRIVER).or_else(renamed)?;
     let on_disk = on_disk.trim().to_owned();
     (!loaded.is_empty() && !on_disk.is_empty() && loaded != on_disk).then_some((loaded, on_disk))
 }
+
+type MakeWay<'a> = dyn Fn(&[String]) -> Result<()> + 'a;
 
 pub struct Modules<'a> {
     pub programs: &'a Programs,
@@ -87,10 +108,20 @@ pub struct Modules<'a> {
 }
 
 impl Modules<'_> {
-    /// `make_way` is called before anything is unloaded.
-    pub fn bring_to(&self, target: &[Module], make_way: impl Fn() -> Result<()>) -> Result<()> {
+    /// `make_way` is told which modules are about to be unloaded. Returns whether any was loaded.
+    pub fn bring_to(&self, target: &[Module], make_way: &MakeWay) -> Result<bool> {
+        let was_interrupted = Path::new(DROP_IN).exists();
+        if was_interrupted {
+            udev::settle(self.programs);
+        }
         let reloaded = self.reload_until_right(target, make_way);
-        reloaded.and(store::remove(Path::new(DROP_IN)))?;
+        let reloaded = reloaded.map(|now| now || was_interrupted);
+        if let Ok(true) = reloaded {
+            self.remove_extras(target);
+        }
+        let tidied = store::remove(Path::new(DROP_IN));
+        let reloaded = reloaded?;
+        tidied?;
         for module in target {
             let name = &module.name;
             for (option, value) in corrections(module) {
@@ -99,7 +130,19 @@ impl Modules<'_> {
                 log::warning(complaint);
             }
         }
-        Ok(())
+        Ok(reloaded)
+    }
+
+    /// udev loads modules that the node may not have had. Unlike modprobe, rmmod takes no other along.
+    fn remove_extras(&self, target: &[Module]) {
+        let loaded = with_dependants(target.first().map(|root| &root.name));
+        for name in loaded.iter().rev() {
+            if target.iter().all(|module| module.name != *name)
+                && let Err(error) = self.programs.run("rmmod", &[name])
+            {
+                log::warning(error);
+            }
+        }
     }
 
     fn is_essential(&self, module: &str, option: &str) -> bool {
@@ -110,16 +153,12 @@ impl Modules<'_> {
 
     /// Options that were given by hand are in no file, and show only once a reload has lost them.
     /// So each round adds the options that came out wrong in the one before.
-    fn reload_until_right(
-        &self,
-        target: &[Module],
-        make_way: impl Fn() -> Result<()>,
-    ) -> Result<()> {
+    fn reload_until_right(&self, target: &[Module], make_way: &MakeWay) -> Result<bool> {
         let mut to_load = target.to_vec();
         for Module { name, options } in &mut to_load {
             options.retain(|option, _| self.is_essential(name, option));
         }
-        for _ in 0..MOST_RELOADS {
+        for round in 0..MOST_RELOADS {
             let mut wrong = Vec::new();
             for (module, given) in target.iter().zip(&mut to_load) {
                 let needed = corrections(module);
@@ -130,21 +169,31 @@ impl Modules<'_> {
                 given.options.extend(needed);
             }
             if wrong.is_empty() && target.iter().all(|m| read(&m.name).is_some()) {
-                break;
+                return Ok(round > 0);
             }
             write_drop_in(&to_load);
-            if !wrong.is_empty() {
-                make_way()?;
-            }
-            let unloaded = wrong.iter().try_for_each(|name| self.unload(name));
+            let unloaded = self.unload_all(&wrong, make_way);
+            udev::settle(self.programs);
             // After a failed unload, what did go is loaded again with the right options.
             unloaded.and(to_load.iter().try_for_each(|module| self.load(module)))?;
         }
-        Ok(())
+        Ok(true)
+    }
+
+    fn unload_all(&self, roots: &[&String], make_way: &MakeWay) -> Result<()> {
+        let leaving = with_dependants(roots.iter().copied());
+        if !leaving.is_empty() {
+            make_way(&leaving)?;
+        }
+        // After an earlier round, systemd may only now be starting a unit that udev asked for.
+        let try_again = || _ = make_way(&leaving);
+        roots
+            .iter()
+            .try_for_each(|root| self.unload(root, try_again))
     }
 
     /// Never with force, which can crash the node.
-    fn unload(&self, root: &str) -> Result<()> {
+    fn unload(&self, root: &str, after_failure: impl Fn()) -> Result<()> {
         let attempt = || {
             // modprobe also removes what a module was the last user of, and by then a client may
             // have loaded that again.
@@ -155,13 +204,12 @@ impl Modules<'_> {
             }
             Ok(())
         };
-        retry(self.busy_timeout, attempt).or_else(|error| match &gpu_users::all()[..] {
+        let unloaded = retry(self.busy_timeout, || {
+            attempt().inspect_err(|_: &Error| after_failure())
+        });
+        unloaded.or_else(|error| match &gpu_users::all()[..] {
             users @ [_, ..] if root.starts_with(DRIVER) => {
-                bail!(
-                    "the driver is in use by {}{}",
-                    gpu_users::describe(users),
-                    gpu_users::advice(users)
-                )
+                bail!(gpu_users::complaint(&Vec::from_iter(users)))
             }
             _ => Err(error),
         })
@@ -179,6 +227,7 @@ impl Modules<'_> {
                 .map(String::as_str)
                 .collect();
             self.programs.run("modprobe", &args)?;
+            udev::settle(self.programs);
             ensure!(
                 read(name).is_some(),
                 "{name} is not loaded after `modprobe {name}`"

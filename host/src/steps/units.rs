@@ -52,20 +52,22 @@ impl Units<'_> {
         Ok(self.0.find("systemctl").is_some() && self.property(unit, "LoadState")? == "loaded")
     }
 
+    /// Those that have not stopped.
+    pub fn running<'a>(&self, units: &[&'a str]) -> Result<Vec<&'a str>> {
+        let all = units.iter().zip(self.words(units)?);
+        let left =
+            all.filter(|(_, word)| classify(word) != Was::Inactive || word == "deactivating");
+        Ok(left.map(|(unit, _)| *unit).collect())
+    }
+
     /// Stops those that have not stopped, last first.
     pub fn stop(&self, units: &[&str]) -> Result<()> {
-        let not_stopped = || {
-            let all = units.iter().zip(self.words(units)?);
-            let left =
-                all.filter(|(_, word)| classify(word) != Was::Inactive || word == "deactivating");
-            anyhow::Ok(left.map(|(unit, _)| *unit).collect::<Vec<_>>())
-        };
-        let running = not_stopped()?;
+        let running = self.running(units)?;
         for unit in running.iter().rev() {
             self.0.run("systemctl", &["stop", unit])?;
         }
         if !running.is_empty()
-            && let Some(unit) = not_stopped()?.first()
+            && let Some(unit) = self.running(units)?.first()
         {
             bail!("{unit} still runs after `systemctl stop`");
         }

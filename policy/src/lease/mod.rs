@@ -1,6 +1,7 @@
 //! Who has changed what on a node, and how to put it back.
 
 mod changes;
+mod holders;
 mod original;
 mod request;
 
@@ -10,6 +11,7 @@ use anyhow::{Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 
 pub use changes::{Changes, CommandPair, Sidecar};
+pub use holders::{Origin, strangers};
 pub use original::{Capability, DeviceFile, Driver, Original, Role, Unit, Was};
 pub use request::{Counters, Request, Share};
 

@@ -23,7 +23,10 @@ pub struct Original {
     pub gpus: Option<Vec<GpuSettings>>,
     /// The site's own lock, by its config, as the driver does not show one.
     pub locked_clocks_mhz: Option<u32>,
+    /// `profiler-device`.
     pub capability: Option<Capability>,
+    /// `trace-device`, where the driver has it.
+    pub trace_capability: Option<Capability>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,7 +74,7 @@ pub struct DeviceFile {
     pub gid: u32,
 }
 
-/// The driver's `profiler-device` capability.
+/// One of the driver's capabilities.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Capability {
     pub device: PathBuf,
@@ -98,6 +101,8 @@ impl Original {
         self.gpus.take_if(|_| !gpus);
         self.locked_clocks_mhz.take_if(|_| !gpus);
         self.capability.take_if(|_| changes.profilers.is_empty());
+        self.trace_capability
+            .take_if(|_| changes.profilers.is_empty());
     }
 
     pub fn stops_a_service(&self, changes: &Changes) -> bool {

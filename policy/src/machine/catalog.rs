@@ -83,6 +83,13 @@ impl Catalog {
         self.0.as_ref().unwrap_or_else(|| &PARSED)
     }
 
+    /// The devices that the site's own profiles name as data networks.
+    pub fn listed_devices(&self) -> impl Iterator<Item = &str> {
+        let own = self.0.iter().flatten().filter(|machine| !machine.built_in);
+        let networks = own.flat_map(Machine::data_networks);
+        networks.filter_map(|network| Some(network.device_and_port()?.0))
+    }
+
     pub fn find(&self, name: &str) -> Result<&Machine> {
         self.position(name).map(|at| &self.all()[at]).ok_or_else(|| {
             let closest = nearest(name, self.all().iter().flat_map(names)).unwrap_or_default();

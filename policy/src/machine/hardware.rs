@@ -23,6 +23,21 @@ pub struct Nic {
     pub device: String,
 }
 
+impl Nic {
+    /// One with no hardware of its own, which only its name tells from the next.
+    pub fn without_hardware(device: &str, rdma: bool) -> Nic {
+        Nic {
+            address: format!("virtual:{device}"),
+            rdma,
+            device: device.to_owned(),
+        }
+    }
+
+    pub fn has_hardware(&self) -> bool {
+        *self != Nic::without_hardware(&self.device, self.rdma)
+    }
+}
+
 impl Hardware {
     pub const FORMAT: u32 = 1;
 

@@ -28,16 +28,18 @@ pub struct Roster {
 const MISSING: &str = "Look for the adapter in lspci and the kernel log; reboot, then reseat or \
     replace it. If it was removed on purpose, correct the profile or run `gpuwarden machines --forget`.";
 
-/// `mlx5_0:2` is that device's second port.
-fn device_and_port(network: &Network) -> Option<(&str, u32)> {
-    let device = network.device.as_deref()?;
-    let split = device.rsplit_once(':');
-    let numbered = split.and_then(|(name, port)| Some((name, port.parse().ok()?)));
-    Some(numbered.unwrap_or((device, 1)))
+impl Network {
+    /// `mlx5_0:2` is that device's second port.
+    pub fn device_and_port(&self) -> Option<(&str, u32)> {
+        let device = self.device.as_deref()?;
+        let split = device.rsplit_once(':');
+        let numbered = split.and_then(|(name, port)| Some((name, port.parse().ok()?)));
+        Some(numbered.unwrap_or((device, 1)))
+    }
 }
 
 fn named<'a>(nics: &'a [Nic], network: &Network) -> Option<&'a Nic> {
-    let (device, _) = device_and_port(network)?;
+    let (device, _) = network.device_and_port()?;
     nics.iter().find(|nic| nic.device == device)
 }
 
@@ -96,7 +98,7 @@ impl Roster {
             }
         }
         for (network, old) in &wanted {
-            let (device, port) = device_and_port(network).unwrap_or(("", 1));
+            let (device, port) = network.device_and_port().unwrap_or(("", 1));
             let nic = old.and_then(|old| current(old, remembered, nics));
             let device = nic.or(*old).map_or(device, |nic| &nic.device);
             let subject = match port {

@@ -4,6 +4,7 @@ mod config;
 mod constraint;
 mod doctor;
 mod drain;
+mod holders;
 mod init;
 mod lease;
 mod record;

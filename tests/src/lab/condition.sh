@@ -5,7 +5,7 @@ shopt -s nullglob
 # A choice, "a [b] c", is shown as the plain "b" that it becomes in a simulated file once written.
 grep -r --exclude=boot_id . /proc/driver/nvidia/params /sys/module/*/parameters /proc/sys /sys/kernel |
     sed -E 's/:.*\[(.*)\].*/:\1/; s/\t/ /g' | sort
-grep -hs DeviceFileModify /proc/driver/nvidia/capabilities/profiler-device
+grep -hs DeviceFileModify /proc/driver/nvidia/capabilities/*
 printf '%s\n' /sys/module/* /{etc,run}/modprobe.d/* /var/spool/slurmd/nvperf* /run/site-*
 
 shopt -s extglob

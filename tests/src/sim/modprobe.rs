@@ -18,6 +18,14 @@ pub fn main(args: &[&str]) -> Result<u8> {
     Ok(0)
 }
 
+pub fn rmmod(args: &[&str]) -> Result<u8> {
+    let [name] = args else {
+        bail!("these flags are not simulated");
+    };
+    with_state(|state| kernel::find(name)?.remove(state))?;
+    Ok(0)
+}
+
 pub fn modinfo(args: &[&str]) -> Result<u8> {
     anyhow::ensure!(
         args == ["--field=version", "nvidia"],

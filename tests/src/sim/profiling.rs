@@ -2,30 +2,41 @@
 
 use std::fs::{self, File};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::kernel::{self, write};
 use super::{State, with_state};
 
-const CONTROL: &str = "/proc/driver/nvidia/capabilities/profiler-device";
+const CONTROLS: &str = "/proc/driver/nvidia/capabilities";
 const DEVICE: &str = "/dev/nvidia-caps/nvidia-cap4324";
+const MINORS: [(&str, u32); 4] = [
+    ("fabric-imex-mgmt", 4323),
+    ("profiler-device", 4324),
+    ("profiler-context", 4325),
+    ("trace-device", 4326),
+];
 
-/// Unlike the driver's, the control file is a plain one: a write replaces all its lines.
+/// Unlike the driver's, a control file is a plain one: a write replaces all its lines.
 pub fn publish_capability() -> Result<()> {
-    let minors =
-        "fabric-imex-mgmt 4323\nprofiler-device 4324\nprofiler-context 4325\ntrace-device 4326\n";
-    write("/proc/driver/nvidia-caps/sys-minors", minors)?;
-    write(
-        CONTROL,
-        "DeviceFileMinor: 4324\nDeviceFileMode: 256\nDeviceFileModify: 1\n",
-    )
+    let mut list = String::new();
+    for (name, minor) in MINORS {
+        list += &format!("{name} {minor}\n");
+        let control =
+            format!("DeviceFileMinor: {minor}\nDeviceFileMode: 256\nDeviceFileModify: 1\n");
+        write(format!("{CONTROLS}/{name}"), control)?;
+    }
+    write("/proc/driver/nvidia-caps/sys-minors", list)
 }
 
 /// `nvidia-modprobe -f`: makes the file or resets its mode, unless the driver says to keep off.
 pub fn make_device(control: &str) -> Result<()> {
+    let known = MINORS
+        .iter()
+        .find(|(name, _)| control == format!("{CONTROLS}/{name}"));
+    let (_, minor) = known.context("there is no such capability")?;
     if fs::read_to_string(control)?.contains("DeviceFileModify: 1") {
         fs::create_dir_all("/dev/nvidia-caps")?;
-        kernel::add_device(DEVICE, 0o400)?;
+        kernel::add_device(&format!("/dev/nvidia-caps/nvidia-cap{minor}"), 0o400)?;
     }
     Ok(())
 }
