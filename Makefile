@@ -19,7 +19,7 @@ RUNNER := --config 'target."cfg(unix)".runner=["sudo", "--preserve-env=GPUWARDEN
 AS_ROOT := $(if $(SUDO),$(RUNNER))
 
 .PHONY: all deps assets install install-built install-tools install-programs install-plugin uninstall deb rpm
-.PHONY: test test-build hardware-test test-slurm slurm-tree demo playground bench bench-hooks bench-checks bench-judge bench-report bench-sweep
+.PHONY: test test-build test-vm guest hardware-test test-slurm slurm-tree demo playground bench bench-hooks bench-checks bench-judge bench-report bench-sweep
 
 all:
 	@packaging/install-deps build
@@ -32,7 +32,7 @@ $(TARGET)/release/gpuwarden: $(SOURCES)
 	@$(MAKE) --no-print-directory all
 
 deps:
-	@packaging/install-deps build cluster headers browser deb rpm package-checks tree lint
+	@packaging/install-deps build cluster headers browser deb rpm package-checks tree guest lint
 
 # The man pages, shell completions and licence notices.
 assets: $(BUILD)/share
@@ -112,6 +112,17 @@ test-slurm: slurm-tree
 	@$(MAKE) --no-print-directory test-build
 	@echo "Not run: the simulator's own tests, which do not depend on Slurm's release"
 	$(SCENARIOS) --skip simulator:: $(ONLY)
+
+# The guest's disk, which is made again only when its inputs change.
+GUEST ?= /var/tmp/gpuwarden-guest
+
+guest:
+	@packaging/install-deps tree guest
+	@$(SUDO) tests/vm/make-image "$(GUEST)"
+
+test-vm: guest test-build
+	GPUWARDEN_BUILD="$(TARGET)/debug" GPUWARDEN_GUEST="$(abspath $(GUEST))" \
+		$(CARGO) test --locked --workspace --test vm -- --test-threads=1 $(ONLY)
 
 # `make test` gives each parser a short, fixed series. This gives each of them SECONDS of new inputs.
 .PHONY: fuzz

@@ -1,11 +1,11 @@
 //! docs/install.md, followed word for word on a cluster that has never seen gpuwarden.
 
+use gpuwarden_tests::install_page::{PAGE, adding, blocks};
 use gpuwarden_tests::lab::{Folder, Machine, Ran};
 
 use crate::packages::{DEBS, NEWER_DEBS, bare, machines};
 use crate::*;
 
-const PAGE: &str = include_str!("../../docs/install.md");
 const SLURM_CONF: &str = "/etc/slurm/slurm.conf";
 const PLUGSTACK: &str = "/etc/slurm/plugstack.conf";
 
@@ -17,14 +17,6 @@ const SYSTEMCTL: &str = r#"[ "$*" = "restart slurmd" ] || exec /usr/bin/systemct
 /// Simulated GPUs move their data for real, so the profile's 8 GiB would not fit in the host.
 const SMALL_LIMIT: &str = "[machines.hgx-h100-8]
     limits = [{ collective = 'all_reduce', size = '16KiB', fail_below = '0.0002GB/s' }]";
-
-/// The page's code blocks under a heading, each as its first line, which says where it goes, and the rest.
-fn blocks(heading: &str) -> Vec<(&'static str, &'static str)> {
-    let section = PAGE.split("\n## ").find(|text| text.starts_with(heading));
-    let fenced = section.expect(heading).split("```").skip(1).step_by(2);
-    let parts = |block: &'static str| block.split_once("\n# ")?.1.split_once('\n');
-    fenced.map(|block| parts(block).expect(block)).collect()
-}
 
 /// Does all that a section says, and returns what its commands printed.
 fn follow(cluster: &Cluster, heading: &str) -> String {
@@ -43,22 +35,19 @@ fn follow(cluster: &Cluster, heading: &str) -> String {
                 assert_eq!(code, 0, "{lines}{out}");
                 out
             }
-            "In plugstack.conf" => all.iter().map(|m| add(m, PLUGSTACK, lines)).collect(),
-            "In slurm.conf" => all.iter().map(|m| add(m, SLURM_CONF, lines)).collect(),
+            "In plugstack.conf" => all
+                .iter()
+                .map(|m| m.ok(&adding(PLUGSTACK, lines)))
+                .collect(),
+            "In slurm.conf" => all
+                .iter()
+                .map(|m| m.ok(&adding(SLURM_CONF, lines)))
+                .collect(),
             _ => panic!("the page has a new kind of step: {place}"),
         };
         printed += &output;
     }
     printed
-}
-
-/// What follows `NodeName=...` goes on each node's own line.
-fn add(machine: &Machine, file: &str, lines: &str) -> String {
-    let add_line = |line: &str| match line.strip_prefix("NodeName=...") {
-        Some(more) => machine.ok(&format!("sed -i '/^NodeName=/s/$/{more}/' {file}")),
-        None => machine.ok(&format!("echo '{line}' >> {file}")),
-    };
-    lines.lines().map(add_line).collect()
 }
 
 fn hand_out(cluster: &Cluster, packages: &Folder) {

@@ -3,6 +3,7 @@
 //! Slurm, munge and gpuwarden are the real programs. Only the GPU hardware, its driver and the
 //! node's services are simulated, by files and tools at their real paths.
 
+pub mod install_page;
 pub mod lab;
 pub mod sim;
 pub mod timing;

@@ -8,6 +8,7 @@ mod abyss;
 mod clients;
 mod compute;
 mod devices;
+mod events;
 mod hardware;
 mod kernel;
 mod modprobe;
@@ -39,6 +40,7 @@ type Tool = fn(&[&str]) -> Result<u8>;
 
 const TOOLS: &[(&str, Tool)] = &[
     ("/usr/sbin/modprobe", modprobe::main),
+    ("/usr/sbin/rmmod", modprobe::rmmod),
     ("/usr/sbin/modinfo", modprobe::modinfo),
     ("/usr/bin/nvidia-modprobe", modprobe::nvidia_modprobe),
     ("/usr/bin/systemctl", systemctl::main),
@@ -47,6 +49,7 @@ const TOOLS: &[(&str, Tool)] = &[
     ("/usr/bin/dcgmi", profiling::dcgmi),
     ("/usr/bin/ncu", profiling::ncu),
     ("/usr/libexec/abyss", abyss::main),
+    ("/usr/libexec/gpu-event", events::main),
 ];
 
 /// Every place where a node has the program.

@@ -1,0 +1,12 @@
+//! The packages on a real kernel, systemd, udev, cgroups and Slurm. Only the GPUs are stand-ins.
+
+mod guest;
+mod health;
+mod node;
+mod nvperf;
+
+#[track_caller]
+fn has(text: impl AsRef<str>, part: &str) {
+    let text = text.as_ref();
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
