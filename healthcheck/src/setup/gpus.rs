@@ -9,6 +9,7 @@ use gpuwarden_policy::bench::Cause;
 use gpuwarden_policy::config::Config;
 use gpuwarden_policy::doctor::{Gpus, Holder, Library, Part, Seen, Unseen};
 use gpuwarden_policy::machine::Hardware;
+use gpuwarden_policy::module::is_on_grace;
 use gpuwarden_policy::units::Span;
 
 use super::files;
@@ -50,6 +51,8 @@ fn describe(hardware: Hardware, config: &Config) -> Result<Gpus> {
     Ok(Gpus {
         counters_open: counters.open,
         has_capability: counters.grantable,
+        is_on_grace: node::gpu_memory_is_system_memory()
+            || hardware.gpu_models.iter().any(|model| is_on_grace(model)),
         other_driver: modules::other_driver_on_disk(&programs),
         holders: trust::is_root().then(holders),
         libraries: libraries(config, &plan)?,

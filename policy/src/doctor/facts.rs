@@ -149,6 +149,7 @@ pub struct Gpus {
     /// Every user may profile already.
     pub counters_open: bool,
     pub has_capability: bool,
+    pub is_on_grace: bool,
     /// The loaded driver's version and the installed one's, where they differ.
     pub other_driver: Option<(String, String)>,
     /// The processes that have the driver open. Only root sees them.

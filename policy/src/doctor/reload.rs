@@ -45,6 +45,11 @@ pub(super) fn judge(case: &Case) -> Vec<Finding> {
             "nvperf",
             "nvperf grants the driver's capability, with no reload",
         )],
+        _ if gpus.is_on_grace => vec![fail(
+            "no-reload",
+            "the driver is never reloaded on Grace, so nvperf jobs are refused",
+            "Use driver R610 or later with nvperf.method = \"auto\", or open the counters at boot.",
+        )],
         _ => or_else(
             obstacles(case, gpus),
             pass(

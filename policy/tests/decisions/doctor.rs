@@ -40,6 +40,7 @@ fn found(
         slurm: Ok(slurm),
         gpus: Some(Ok(Gpus {
             has_capability,
+            is_on_grace: false,
             ..Gpus::default()
         })),
         own_files: Vec::new(),
