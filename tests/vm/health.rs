@@ -37,7 +37,7 @@ fn the_detached_benchmark_has_the_whole_node_beside_a_monitor_and_gives_way_to_a
         node.wait_for_log("a job arrived");
         node.sim(|state| state.cuda_faults.clear());
         node.health_check();
-        has(node.ok("gpuwarden status"), "pass   all_reduce");
+        has(node.ok("gpuwarden status"), "pass   bandwidth, measured");
         node.ok("systemctl stop nvtop");
     });
 }

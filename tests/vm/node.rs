@@ -112,7 +112,7 @@ impl Node {
     /// Submits a job as alice, and returns its id.
     #[track_caller]
     pub fn submit(&mut self, options: &str, script: &str) -> String {
-        let sbatch = format!("sbatch --quiet --parsable {options} --wrap '{script}'");
+        let sbatch = format!("sbatch --parsable {options} --wrap '{script}'");
         let said = self.ok(&as_alice(&sbatch));
         said.lines().last().unwrap().to_owned()
     }
@@ -192,7 +192,7 @@ impl Drop for Node {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let logs =
-                "sinfo -N -O StateComplete,Reason:200; squeue; journalctl -b -n 100 --no-hostname";
+                "sinfo -N -O StateComplete,Reason:200; squeue; journalctl -b -n 40 --no-hostname";
             eprintln!("{}", self.sh(logs).out);
         }
     }

@@ -144,6 +144,8 @@ fn a_reset_with_a_lease_open_leaves_nothing_behind() {
         node.wait_until(&format!("grep -qs 'ncu: read' /home/alice/slurm-{id}.out"));
         has(node.condition(), "nvperfenabled");
         node.reboot();
+        // slurmctld went down with the node, and would take minutes to miss the job.
+        node.ok(&format!("scancel {id}"));
         node.wait_until_idle();
         has(node.run_job("--gpus=1", "ncu"), "ERR_NVGPUCTRPERM");
     });
