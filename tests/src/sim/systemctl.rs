@@ -1,6 +1,7 @@
 //! systemctl. A running service is a real process, which holds the driver open if the real one does.
 
-use std::fs::File;
+use std::fs::{self, File};
+use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -13,6 +14,13 @@ use super::{NvmlFiles, State, modprobe, with_state};
 
 /// systemd's default: five starts in ten seconds.
 const START_LIMIT: (usize, Duration) = (5, Duration::from_secs(10));
+
+const INVOCATIONS: &str = "/run/systemd/units";
+
+/// While a unit runs, this is a link to the id of its invocation.
+fn invocation(unit: &str) -> String {
+    format!("{INVOCATIONS}/invocation:{unit}")
+}
 
 pub fn main(args: &[&str]) -> Result<u8> {
     let full = |unit: &str| format!("{}.service", unit.trim_end_matches(".service"));
@@ -30,6 +38,9 @@ pub fn main(args: &[&str]) -> Result<u8> {
             }
             ["start", unit] => start(state, &full(unit))?,
             ["stop", unit] => stop(state, &full(unit))?,
+            ["restart", unit] => {
+                stop(state, &full(unit)).and_then(|()| start(state, &full(unit)))?
+            }
             ["reset-failed", unit] => {
                 position(state, &full(unit)).map(|at| state.services[at].starts.clear())?
             }
@@ -138,8 +149,17 @@ fn start(state: &mut State, unit: &str) -> Result<()> {
             inherited.push(rustix::io::dup(file)?);
         }
     }
-    state.services[at].pid = Some(daemon.spawn()?.id());
+    if unit == "nvidia-persistenced.service" {
+        for file in (0..state.gpus.len()).flat_map(|gpu| File::open(format!("/dev/nvidia{gpu}"))) {
+            inherited.push(rustix::io::dup(file)?);
+        }
+    }
+    let pid = daemon.spawn()?.id();
     drop(inherited);
+    state.services[at].pid = Some(pid);
+    fs::create_dir_all(INVOCATIONS)?;
+    _ = fs::remove_file(invocation(unit));
+    symlink(pid.to_string(), invocation(unit))?;
     take_effect(state, unit, true);
     ensure!(
         !state.services[at].crash_loops,
@@ -162,6 +182,7 @@ fn stop(state: &mut State, unit: &str) -> Result<()> {
         while Path::new(&format!("/proc/{pid}/fd/0")).exists() {
             std::thread::sleep(Duration::from_millis(1));
         }
+        _ = fs::remove_file(invocation(unit));
         take_effect(state, unit, false);
     }
     Ok(())
