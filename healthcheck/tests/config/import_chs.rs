@@ -47,7 +47,7 @@ fn the_runners_checks_are_imported_where_they_are_turned_on() {
         diag.run.as_ref().unwrap().args(),
         ["diag", "-r", "3", "-p", "pcie.test_pinned=false"]
     );
-    assert!(diag.active && diag.fail_codes == [226]);
+    assert!(diag.active && diag.fail_codes == [205, 226]);
     assert_eq!(
         config.settings.bench.presets["chs-nccl"].env["NCCL_BUFFSIZE"],
         ["4194304"]

@@ -153,8 +153,9 @@ impl Check<'_> {
         self.draft.set(DIAG, &key("run"), run);
         self.draft.set(DIAG, &key("active"), true);
         self.draft.set(DIAG, &key("timeout"), timeout);
-        // Its other codes mean that the diagnostic could not run.
-        self.draft.set(DIAG, &key("fail_codes"), vec![226]);
+        // 205 is a fault that calls for isolating the GPU, and 226 any other failed test. Its other
+        // codes mean that the diagnostic could not run.
+        self.draft.set(DIAG, &key("fail_codes"), vec![205, 226]);
         self.carry("HEALTH_VALIDITY_HOURS", &key("validity"), in_unit("h"));
     }
 
