@@ -5,7 +5,7 @@ use gpuwarden_tests::sim::Architecture::*;
 
 use crate::constants::*;
 use crate::health::enabled;
-use crate::node::{Answer, Device, require};
+use crate::node::{Answer, Device, SESSIONS, require};
 use crate::pointers::{get, put};
 use crate::types::*;
 
@@ -87,8 +87,9 @@ c_functions! {
         let gpu = Device::of(call, device)?.since(Hopper)?;
         let version = get(info.cast())?;
         require(matches!(version, FABRIC_INFO_V2 | FABRIC_INFO_V3), ERROR_ARGUMENT_VERSION_MISMATCH)?;
+        let is_probing = SESSIONS.lock().unwrap().iter().any(|files| files.is_probing(gpu.index));
         // The status means nothing until the state is "completed".
-        let (state, status) = match gpu.state.fabric_is_ready() {
+        let (state, status) = match gpu.state.fabric_is_ready() && !is_probing {
             _ if gpu.is_card() => (GPU_FABRIC_STATE_NOT_SUPPORTED, u32::MAX),
             false => (GPU_FABRIC_STATE_IN_PROGRESS, u32::MAX),
             true => (GPU_FABRIC_STATE_COMPLETED, gpu.health().fabric_status),

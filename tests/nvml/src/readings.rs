@@ -74,6 +74,11 @@ c_functions! {
         put(memory, nvmlMemory_v2_t { version, total, reserved, free, used })
     }
 
+    fn nvmlDeviceGetPersistenceMode(device: nvmlDevice_t, mode: *mut u32) {
+        let gpu = Device::of(call, device)?;
+        put(mode, crate::health::enabled(gpu.state.gpus[gpu.index].persistence))
+    }
+
     fn nvmlDeviceGetMigMode(device: nvmlDevice_t, current: *mut u32, pending: *mut u32) {
         let gpu = Device::of(call, device)?.since(Architecture::Ampere)?;
         let mode = if gpu.has_mig() { DEVICE_MIG_ENABLE } else { DEVICE_MIG_DISABLE };

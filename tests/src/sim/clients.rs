@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 
@@ -19,10 +20,16 @@ pub struct NvmlFiles {
     pub open: Vec<File>,
     /// The GPUs that a device cgroup denies. NVML does not list them.
     pub hidden: Vec<usize>,
+    /// The GPUs that nothing was keeping running, and when their probes of the fabric end.
+    started: (Vec<usize>, Instant),
 }
 
 impl NvmlFiles {
     pub fn open(state: &State) -> io::Result<NvmlFiles> {
+        let probe = Duration::from_millis(state.fabric_probe_ms);
+        let is_cold = |gpu: &usize| !state.gpus[*gpu].persistence && !is_held(*gpu);
+        let cold = (0..state.gpus.len()).filter(|gpu| !probe.is_zero() && is_cold(gpu));
+        let started = (cold.collect(), Instant::now() + probe);
         let (mut open, mut hidden) = (vec![File::open("/dev/nvidiactl")?], Vec::new());
         for gpu in 0..state.gpus.len() {
             match File::open(format!("/dev/nvidia{gpu}")) {
@@ -32,8 +39,23 @@ impl NvmlFiles {
             }
         }
         open.extend(File::open("/dev/nvidia-uvm"));
-        Ok(NvmlFiles { open, hidden })
+        Ok(NvmlFiles {
+            open,
+            hidden,
+            started,
+        })
     }
+
+    /// The driver probes the fabric whenever it starts a GPU.
+    pub fn is_probing(&self, gpu: usize) -> bool {
+        self.started.0.contains(&gpu) && Instant::now() < self.started.1
+    }
+}
+
+fn is_held(gpu: usize) -> bool {
+    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let mut pids = processes.filter_map(|process| process.file_name().to_str()?.parse().ok());
+    pids.any(|pid| has_open(pid, gpu))
 }
 
 /// How a process computes on a GPU. NVML has a list for each way.

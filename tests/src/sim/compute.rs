@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::State;
+use super::{OfiPlugin, State};
 
 /// One GPU under load.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,6 +92,7 @@ pub struct Software {
     pub nccl_cuda: i32,
     /// The programs without `_mpi` in their names were built with MPI too.
     pub nccl_tests_have_mpi: bool,
+    pub ofi_plugin: Option<OfiPlugin>,
 }
 
 impl Default for Software {
@@ -101,6 +102,7 @@ impl Default for Software {
             nccl: 22_809,
             nccl_cuda: 12_090,
             nccl_tests_have_mpi: false,
+            ofi_plugin: None,
         }
     }
 }
@@ -113,6 +115,8 @@ pub struct Network {
     pub switch: String,
     /// It limits a communicator whose ranks are under different switches.
     pub uplink: f64,
+    /// The nodes of one domain, such as a GB200 rack, are joined by NVLink too.
+    pub nvlink_domain: Option<String>,
 }
 
 impl Default for Network {
@@ -122,6 +126,7 @@ impl Default for Network {
             socket: 3.0,
             switch: "leaf1".into(),
             uplink: 1600.0,
+            nvlink_domain: None,
         }
     }
 }

@@ -13,6 +13,7 @@ mod hardware;
 mod kernel;
 mod modprobe;
 pub mod nccl_env;
+mod nccl_release;
 mod nccl_tests;
 mod nvidia_smi;
 mod profiling;
@@ -33,6 +34,7 @@ pub use devices::{note_host_copy, now};
 pub use hardware::{
     Architecture, EccCount, Health, NvmlEffect, NvmlFault, Presence, gpu_uuid, pci_bus,
 };
+pub use nccl_release::{NVLS_SOURCE, OfiPlugin};
 pub use nccl_tests::Benchmark;
 pub use state::{Effect, Fault, Gpu, Service, State};
 

@@ -5,9 +5,11 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::sync::{LazyLock, Once};
 
+use super::Software;
+
 const NUMBERS: &str = "NCCL_P2P_DISABLE NCCL_SHM_DISABLE NCCL_IB_DISABLE NCCL_NVLS_ENABLE \
                        NCCL_MIN_NCHANNELS NCCL_MAX_NCHANNELS NCCL_MAX_CTAS NCCL_BUFFSIZE \
-                       NCCL_CROSS_NIC NCCL_CUMEM_ENABLE";
+                       NCCL_CROSS_NIC NCCL_CUMEM_ENABLE NCCL_MNNVL_ENABLE";
 const WORDS: &str = "NCCL_HOSTID NCCL_SOCKET_IFNAME NCCL_ALGO NCCL_PROTO NCCL_P2P_LEVEL \
                      NCCL_NET_GDR_LEVEL NCCL_TOPO_FILE";
 
@@ -103,14 +105,16 @@ impl Log {
         }
     }
 
-    pub fn warn(self, text: &str) {
+    /// `source` is a file of NCCL's, and a line in it.
+    pub fn warn(self, source: &str, text: &str) {
         if level() >= Level::Warn {
-            print(format!("\n{} init.cc:1 NCCL WARN {text}", self.origin()));
+            print(format!("\n{} {source} NCCL WARN {text}", self.origin()));
         }
     }
 
     /// What a process logs once, however many communicators it makes.
-    pub fn introduce(self, nccl: i32, cuda: i32) {
+    pub fn introduce(self, software: &Software) {
+        let (nccl, cuda) = (software.nccl, software.nccl_cuda);
         static ONCE: Once = Once::new();
         ONCE.call_once(|| {
             let (major, minor) = (cuda / 1000, cuda % 1000 / 10);
@@ -119,7 +123,15 @@ impl Log {
             match level() {
                 Level::Silent => {}
                 Level::Version | Level::Warn => print(version),
+                Level::Info if nccl < 22_200 && FILE.is_none() => print(version),
                 Level::Info => print(format!("{} NCCL INFO {version}", self.origin())),
+            }
+            let is_set = setting("NCCL_PROTO").is_some();
+            if let Some(words) = software.ofi_plugin.and_then(|it| it.announcement(is_set)) {
+                self.info(&["INIT"], &format!("NET/OFI {words}"));
+                if !is_set {
+                    self.info(&["ENV"], "NCCL_PROTO set by environment to simple");
+                }
             }
             let numbers = NUMBERS.split(' ');
             let numbers = numbers.map(|name| (name, number(name).map(|n| format!("{n}."))));

@@ -26,6 +26,8 @@ struct Rail {
 pub struct Endpoint {
     /// Ranks are neighbours if this is the same.
     pub host: String,
+    /// Or if this is, which is set where NCCL would use multi-node NVLink.
+    domain: Option<String>,
     pub gpu: usize,
     pub nccl: i32,
     pub nvlink: f64,
@@ -34,6 +36,8 @@ pub struct Endpoint {
     shm: Option<f64>,
     p2p: bool,
     has_nvls: bool,
+    /// NCCL tries to set NVLS up.
+    wants_nvls: bool,
     uses_nvls: bool,
     only_tree: bool,
     /// `None` without RDMA.
@@ -78,18 +82,24 @@ impl Endpoint {
             });
         let has_nvls = state.architecture(gpu) >= Architecture::Hopper && !state.is_card(gpu);
         let allows = |algorithms: &[&str]| selects("NCCL_ALGO", "ALL", algorithms);
+        let p2p =
+            !is_on("NCCL_P2P_DISABLE") && !matches!(setting("NCCL_P2P_LEVEL"), Some("LOC" | "0"));
+        let wants_nvls = state.software.has_nvls() && number("NCCL_NVLS_ENABLE") != Some(0);
+        let domain = network.nvlink_domain.clone();
         Endpoint {
             host: setting("NCCL_HOSTID").map_or_else(hostname, str::to_owned),
+            domain: domain.filter(|_| p2p && state.software.uses_multi_node_nvlink()),
             gpu,
             nccl: state.software.nccl,
             nvlink: own.nvlink,
             memory: own.memory,
             shm: (!is_on("NCCL_SHM_DISABLE")).then_some(own.host_copy * SHM_OVER_HOST_COPY),
-            p2p: !is_on("NCCL_P2P_DISABLE")
-                && !matches!(setting("NCCL_P2P_LEVEL"), Some("LOC" | "0")),
+            p2p,
             has_nvls,
+            wants_nvls,
             uses_nvls: has_nvls
-                && number("NCCL_NVLS_ENABLE") != Some(0)
+                && wants_nvls
+                && !state.nvls_is_broken
                 && allows(&["NVLS", "NVLSTree"]),
             only_tree: !allows(&["Ring", "NVLS", "NVLSTree"]),
             rail,
@@ -101,8 +111,8 @@ impl Endpoint {
 
     pub fn transport(&self, peer: &Endpoint) -> Transport {
         match () {
-            () if self.host != peer.host => Transport::Net,
-            () if self.gpu == peer.gpu => Transport::Itself,
+            () if !self.is_neighbour(peer) => Transport::Net,
+            () if self.host == peer.host && self.gpu == peer.gpu => Transport::Itself,
             () if self.p2p && peer.p2p => Transport::P2p,
             () if self.shm.and(peer.shm).is_some() => Transport::Shm,
             () => Transport::Net,
@@ -123,8 +133,11 @@ impl Endpoint {
         }
     }
 
-    /// What a rank logs as it joins `all`.
-    pub fn log_arrival(&self, log: Log, state: &State, all: &[Endpoint]) {
+    /// What a rank logs as it joins `all`. The error is a warning from [`NVLS_SOURCE`], with which
+    /// NCCL gives up.
+    ///
+    /// [`NVLS_SOURCE`]: super::NVLS_SOURCE
+    pub fn arrive(&self, log: Log, state: &State, all: &[Endpoint]) -> Result<(), String> {
         let rails = working_rails(state).into_iter().enumerate();
         let list: String = rails
             .map(|(n, at)| format!(" [{n}]mlx5_{at}:1/IB"))
@@ -140,18 +153,41 @@ impl Endpoint {
             net(&format!("NET/IB : Using{list} [RO]; OOB lo:127.0.0.1<0>"));
             log.info(&["INIT"], "Using network IB");
         }
-        // NCCL says nothing of NVLS when it is switched off, or to a GPU without neighbours.
-        if number("NCCL_NVLS_ENABLE") != Some(0) && self.neighbours(all).len() > 1 {
-            let (not, channels) = if self.has_nvls { ("", 16) } else { ("not ", 0) };
-            let place = format!("on dev {} (NVLS_NCHANNELS {channels})", log.0);
-            let text = format!("NVLS multicast support is {not}available {place}");
+        let software = &state.software;
+        if software.nccl >= 22_000 {
+            let (ranks, is_joined) = (all.len(), u8::from(self.has_remote_neighbour(all)));
+            let text = format!(
+                "comm 0x1 nRanks {ranks} localRank {} MNNVL {is_joined}",
+                log.0
+            );
             log.info(&["INIT"], &text);
         }
+        let looks =
+            self.wants_nvls && self.neighbours(all).len() >= software.fewest_gpus_for_nvls();
+        if looks {
+            software.log_nvls_support(log, self.has_nvls);
+        }
+        let binds = looks && self.has_nvls;
+        if binds && state.nvls_is_broken {
+            software.fail_to_bind(log)?;
+        }
+        software.log_channels(log, binds && !state.nvls_is_broken);
+        Ok(())
+    }
+
+    fn is_neighbour(&self, peer: &Endpoint) -> bool {
+        self.host == peer.host || (self.domain.is_some() && self.domain == peer.domain)
+    }
+
+    fn has_remote_neighbour(&self, all: &[Endpoint]) -> bool {
+        self.neighbours(all)
+            .iter()
+            .any(|rank| rank.host != self.host)
     }
 
     /// Itself among them.
     fn neighbours<'a>(&self, all: &'a [Endpoint]) -> Vec<&'a Endpoint> {
-        all.iter().filter(|rank| rank.host == self.host).collect()
+        all.iter().filter(|rank| self.is_neighbour(rank)).collect()
     }
 }
 
@@ -246,7 +282,14 @@ pub fn log_connection(
             let via = rail.map_or("Socket/0".into(), |r| format!("IB/{}/GDRDMA", r.device));
             ("NET", format!("/{index} : {ends} [{role}] via NET/{via}"))
         }
-        Transport::P2p if rank == from => ("P2P", format!("/{index} : {ends} via P2P/CUMEM")),
+        Transport::P2p if rank == from => {
+            let via = match all[rank].nccl {
+                _ if all[rank].has_remote_neighbour(all) => "MNNVL",
+                ..21_900 => "IPC",
+                _ => "CUMEM",
+            };
+            ("P2P", format!("/{index} : {ends} via P2P/{via}"))
+        }
         Transport::Shm if rank == from => ("SHM", format!(" : {ends} via SHM/direct/direct")),
         _ => return,
     };

@@ -29,6 +29,10 @@ pub struct State {
     /// When the GPUs will have joined the fabric.
     pub fabric_ready: Option<SystemTime>,
     pub fabric_delay_ms: u64,
+    /// How long a GPU takes to join the fabric after a client has started it.
+    pub fabric_probe_ms: u64,
+    /// The NVSwitches refuse multicast memory, though the fabric reads as complete.
+    pub nvls_is_broken: bool,
     /// A CUDA program starts whenever the driver has just been unloaded.
     pub eager_client: bool,
     /// What the next runs of nccl-tests do. The last entry repeats.
@@ -159,6 +163,8 @@ impl State {
             dcgm_paused: false,
             fabric_ready: None,
             fabric_delay_ms: 0,
+            fabric_probe_ms: 0,
+            nvls_is_broken: false,
             eager_client: false,
             benchmarks: vec![Benchmark::Busbw(476.0)],
             faults: Vec::new(),

@@ -4,12 +4,13 @@ use std::collections::HashSet;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
+use gpuwarden_tests::sim::NVLS_SOURCE;
 use gpuwarden_tests::sim::nccl_env::Log;
 use gpuwarden_tests::sim::routes::{Endpoint, log_connection, refusal};
 
 use super::bootstrap::{join, ncclUniqueId};
 use super::constants::*;
-use super::errors::warn;
+use super::errors::{warn, warn_from};
 use super::mesh::{Lane, Mesh, Message};
 use crate::driver::Context;
 use crate::handles::Registry;
@@ -41,7 +42,7 @@ impl Comm {
         ranks: usize,
     ) -> Answer<Comm> {
         let (state, log) = (state(), Log(context.device));
-        log.introduce(state.software.nccl, state.software.nccl_cuda);
+        log.introduce(&state.software);
         let failure = |error| warn(ncclSystemError, &format!("socketStartConnect: {error}"));
         let endpoint = Endpoint::new(&state, context.gpu);
         let (all, connections) = join(id, rank, ranks, endpoint).map_err(failure)?;
@@ -49,7 +50,8 @@ impl Comm {
         if let Some(reason) = (0..ranks).find_map(|at| refusal(&all, (rank + at) % ranks)) {
             return Err(warn(ncclInvalidUsage, &reason));
         }
-        all[rank].log_arrival(log, &state, &all);
+        let arrival = all[rank].arrive(log, &state, &all);
+        arrival.map_err(|text| warn_from(NVLS_SOURCE, ncclUnhandledCudaError, &text))?;
         Ok(Comm {
             context,
             rank,

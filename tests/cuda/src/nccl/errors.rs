@@ -14,11 +14,15 @@ use crate::handles::ncclComm_t;
 static LAST: [AtomicU8; 1024] = [const { AtomicU8::new(0) }; 1024];
 
 pub fn warn(code: u32, text: &str) -> u32 {
+    warn_from("init.cc:1", code, text)
+}
+
+pub fn warn_from(source: &str, code: u32, text: &str) -> u32 {
     let bytes = text.bytes().take(LAST.len() - 1).chain([0]);
     LAST.iter()
         .zip(bytes)
         .for_each(|(slot, byte)| slot.store(byte, Relaxed));
-    Log(Context::of_thread().map_or(0, |context| context.device)).warn(text);
+    Log(Context::of_thread().map_or(0, |context| context.device)).warn(source, text);
     code
 }
 

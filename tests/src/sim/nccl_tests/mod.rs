@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::nccl_env::{Log, hostname};
 use super::routes::{Endpoint, log_connection, refusal, ring_connections};
-use super::{Client, Compute, State, with_state};
+use super::{Client, Compute, NVLS_SOURCE, State, with_state};
 use figures::{TESTS, Test};
 use flags::Flags;
 use job::Job;
@@ -125,13 +125,18 @@ fn own_process(state: &State, flags: &Flags, job: &Job) -> Run<Process> {
 fn connect(state: &State, all: &[Endpoint], job: &Job, each: usize) -> Run {
     for at in 0..each {
         let (rank, log) = (job.task * each + at, Log(job.local_task * each + at));
-        log.introduce(state.software.nccl, state.software.nccl_cuda);
+        log.introduce(&state.software);
         if let Some(reason) = refusal(all, rank) {
-            log.warn(&reason);
+            log.warn("init.cc:1", &reason);
             let text = "invalid usage (run with NCCL_DEBUG=WARN for details)";
             return Err(nccl_failure(&format!("{text} / {reason}")));
         }
-        all[rank].log_arrival(log, state, all);
+        if let Err(warning) = all[rank].arrive(log, state, all) {
+            log.warn(NVLS_SOURCE, &warning);
+            return Err(nccl_failure(
+                "unhandled cuda error (run with NCCL_DEBUG=INFO for details) / ",
+            ));
+        }
         for connection in ring_connections(all, rank) {
             log_connection(log, all, rank, connection, 0);
         }
