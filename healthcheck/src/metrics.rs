@@ -13,7 +13,7 @@ pub fn write_textfile(config: &Config, warden: &Warden) -> Result<()> {
     let Some(path) = &config.settings.metrics.textfile else {
         return Ok(());
     };
-    let points = metrics::of_health(warden, &config.settings.drain, node::now());
+    let points = metrics::of_node(warden, config, node::now());
     write(&path.0, &metrics::prometheus(&points))
 }
 

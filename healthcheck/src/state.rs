@@ -10,6 +10,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use gpuwarden_host::command::poll;
 use gpuwarden_host::{lock, log, node, store};
+use gpuwarden_policy::config::Config;
+use gpuwarden_policy::finding::Finding;
 use gpuwarden_policy::health::{History, Warden, Watch};
 use gpuwarden_policy::paths::{HISTORY_DIR, WATCH};
 
@@ -47,6 +49,12 @@ pub fn read() -> Warden {
             .inspect_err(|e| log::warning(e))
             .unwrap_or_default(),
     }
+}
+
+/// A warning for each of this node's checks that has only skipped or erred for longer than its
+/// validity. It reads two local files, and any user may call it.
+pub fn stalled_checks(config: &Config) -> Vec<Finding> {
+    read().stalled(config, node::now())
 }
 
 /// The state, with the right to change it.

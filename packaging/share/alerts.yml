@@ -47,6 +47,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }}: {{ $labels.check }} gives errors, so it protects nothing"
 
+      - alert: GpuwardenCheckStalled
+        expr: gpuwarden_check_stalled == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }}: {{ $labels.check }} has only skipped or erred for longer than its validity; `gpuwarden status` says why"
+
       # A node that is never idle is never benchmarked.
       - alert: GpuwardenCheckNotMeasuring
         expr: >

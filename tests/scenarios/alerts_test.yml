@@ -11,6 +11,8 @@ tests:
       - {series: 'gpuwarden_finding_present{instance="bad",verdict="warn"}', values: 1x160}
       - {series: 'gpuwarden_check_verdict{instance="bad",check="gpu"}', values: 3x160}
       - {series: 'gpuwarden_check_last_run_timestamp_seconds{instance="bad",check="gpu"}', values: 0x160}
+      - {series: 'gpuwarden_check_stalled{instance="bad",check="gpu"}', values: 1x160}
+      - {series: 'gpuwarden_check_stalled{instance="good",check="bandwidth"}', values: 0x160}
       - {series: 'gpuwarden_drain_held{instance="good"}', values: 0x160}
       - {series: 'gpuwarden_drain_withheld{instance="good"}', values: 0x158 1 1}
       - {series: 'gpuwarden_drain_rehearsed{instance="good"}', values: 0x160}
@@ -24,4 +26,4 @@ tests:
       - expr: count by (instance) (count by (instance, alertname) (ALERTS{alertstate="firing"}))
         eval_time: 800m
         exp_samples:
-          - {labels: '{instance="bad"}', value: 8}
+          - {labels: '{instance="bad"}', value: 9}

@@ -1,5 +1,7 @@
 //! The bandwidth check on the built-in engine, with no nccl-tests installed.
 
+mod nccl_releases;
+
 use gpuwarden_tests::lab::wait_for;
 use gpuwarden_tests::sim::{CudaEffect, PcieLink};
 
@@ -91,12 +93,6 @@ fn what_may_be_the_set_up_or_our_own_call_never_drains() {
             CudaEffect::Return(803),
             "version-mismatch",
             "Reboot",
-        ),
-        (
-            "cuInit",
-            CudaEffect::Return(802),
-            "cuda-failure",
-            "nvidia-fabricmanager",
         ),
         ("cuMemset", CudaEffect::Return(700), "cuda-failure", "Xids"),
         (

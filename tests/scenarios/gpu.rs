@@ -1,5 +1,6 @@
 //! The GPU check, through the simulated NVML: what it finds, and what it lets be.
 
+mod cold_start;
 mod hangs;
 mod processes;
 

@@ -1,5 +1,8 @@
 //! When the health check measures, and what it makes of the result.
 
+mod fabric;
+mod stalled;
+
 use gpuwarden_tests::lab::{health_check_every, wait_for};
 use gpuwarden_tests::sim::Benchmark::{self, *};
 use gpuwarden_tests::sim::{Client, NvmlEffect};
@@ -238,7 +241,7 @@ fn a_healthy_node_without_nvls_is_held_to_the_limit_for_that() {
     node.configure(DRAINING);
     node.write("/etc/nccl.conf", "NCCL_NVLS_ENABLE=0\n");
     assert_eq!(node.health_check().code, 0);
-    assert_eq!((measurements(node), node.drain_reason()), (3, None));
+    assert_eq!((measurements(node), node.drain_reason()), (2, None));
 }
 
 #[test]

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::bench::errand::{self, Alone, Measured, Work};
 use crate::bench::nccl_tests::NcclTests;
+use crate::probe::gpu::fabric;
 
 pub struct BandwidthCheck<'a> {
     pub config: &'a Config,
@@ -102,7 +103,7 @@ impl<'a> BandwidthCheck<'a> {
                     log::info(format!(
                         "using nccl-tests, as the built-in benchmark was {why}"
                     ));
-                    return nccl_tests.run(node, confirming);
+                    return nccl_tests.run(node);
                 }
                 Err(unfit) => {
                     let why = unfit.message.trim_start_matches("not measured: ");
@@ -122,12 +123,23 @@ impl ActiveCheck for BandwidthCheck<'_> {
     }
 
     fn basis(&self) -> serde_json::Value {
-        Record::basis(self.config, &node::boot_id())
+        let mut basis = Record::basis(self.config, &node::boot_id());
+        // A restart of the fabric manager can break NVLS, and nothing but a benchmark shows it.
+        if self.check == Check::Bandwidth
+            && let Some(instance) = fabric::manager_instance()
+        {
+            basis["fabric_manager"] = instance.into();
+        }
+        basis
     }
 
     fn lifetimes(&self) -> (Span, Span) {
         let settings = &self.config.settings.bandwidth;
         (settings.validity, settings.retry)
+    }
+
+    fn needs_whole_gpus(&self) -> bool {
+        true
     }
 
     fn applies(&self) -> Result<bool> {
@@ -149,9 +161,7 @@ impl ActiveCheck for BandwidthCheck<'_> {
             .into()),
             (Check::Bandwidth, None) if names_nccl_tests => {
                 let nccl_tests = NcclTests::find(self.config, plan)?;
-                Ok(Box::new(move |node, confirming| {
-                    nccl_tests.run(node, confirming)
-                }))
+                Ok(Box::new(move |node, _| nccl_tests.run(node)))
             }
             _ => Ok(Box::new(move |node, confirming| {
                 self.built_in(node, &plan, confirming)

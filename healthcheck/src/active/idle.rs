@@ -30,7 +30,7 @@ pub struct IdleNode<'a> {
     config: &'a Config,
 }
 
-fn skip(check: Check, code: &str, why: &str) -> Box<Finding> {
+pub fn skip(check: Check, code: &str, why: &str) -> Box<Finding> {
     Finding::new(
         check.name(),
         Verdict::Skip,
@@ -124,6 +124,11 @@ impl<'a> IdleNode<'a> {
             });
         }
         undisturbed.map(|()| output)
+    }
+
+    /// Keeps the node, and gives it up as soon as a job arrives.
+    pub fn pause(&self, time: Span) -> Attempt<()> {
+        poll(time.0, || self.require_no_arrival().err()).map_or(Ok(()), Err)
     }
 
     /// A result that anything else overlapped is thrown away.

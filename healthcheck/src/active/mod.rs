@@ -9,12 +9,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use gpuwarden_host::{inventory, log, node, store};
-use gpuwarden_policy::bandwidth::{Next, Plan, Record};
+use gpuwarden_policy::bandwidth::{MIG, Next, Plan, Record};
 use gpuwarden_policy::config::{Check, Config};
 use gpuwarden_policy::drain::Decision;
 use gpuwarden_policy::finding::{Finding, Verdict};
 use gpuwarden_policy::machine::Hardware;
-use gpuwarden_policy::nccl::Run;
+use gpuwarden_policy::nccl::{NodeFault, Run};
 use gpuwarden_policy::paths::HISTORY_DIR;
 use gpuwarden_policy::units::Span;
 use xxhash_rust::xxh3::xxh3_128;
@@ -24,7 +24,10 @@ pub use idle::IdleNode;
 use training::TrainingCheck;
 
 use crate::patrol::{Patrol, report};
+use crate::probe::gpu;
 use crate::state;
+
+pub const FABRIC_STARTING: &str = "the NVLink fabric is still coming up";
 
 /// By hand, an administrator may test a node that is out of service, or not in Slurm at all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +57,10 @@ pub trait ActiveCheck {
     fn basis(&self) -> serde_json::Value;
     /// How long a good result stands, and a bad one.
     fn lifetimes(&self) -> (Span, Span);
+    /// Whether it must skip while MIG is on.
+    fn needs_whole_gpus(&self) -> bool {
+        false
+    }
     /// Answers from local files alone.
     fn applies(&self) -> Result<bool>;
     /// Whatever can be found out before the node is claimed. An `error` here is remembered like a
@@ -270,8 +277,24 @@ impl Scheduled<'_> {
             }
             Err(finding) => return Ok((*finding, Vec::new())),
         };
-        let node = IdleNode::claim(self.patrol, self.check.check(), occasion)?;
-        let first = measure(&node, false)?;
+        let (config, check) = (self.patrol.config, self.check.check());
+        // That is a result, so that such a node is not looked at again with every run.
+        if self.check.needs_whole_gpus()
+            && !self.patrol.gpus_are_failing.get()
+            && let Some(why) = gpu::mig(config)
+        {
+            return Ok((*idle::skip(check, MIG, &why), Vec::new()));
+        }
+        let node = IdleNode::claim(self.patrol, check, occasion)?;
+        let lacks_fabric =
+            |found: &Finding| NodeFault::of(found) == Some(NodeFault::FabricNotReady);
+        let run = |confirming| match measure(&node, confirming)? {
+            (found, _) if lacks_fabric(&found) && gpu::fabric::may_be_starting(config) => {
+                Err(idle::skip(check, "starting", FABRIC_STARTING))
+            }
+            measurement => Ok(measurement),
+        };
+        let first = run(false)?;
         if !Plan::needs_confirming(&self.patrol.temper(first.0.clone())) {
             return Ok(first);
         }
@@ -280,7 +303,11 @@ impl Scheduled<'_> {
             first.0.check,
             first.0.fact()
         ));
-        let (finding, runs) = measure(&node, true)?;
+        // An administrator may be in the middle of restarting the fabric manager.
+        if lacks_fabric(&first.0) && matches!(occasion, Occasion::HealthCheck | Occasion::Apply) {
+            node.pause(config.settings.drain.confirm_after)?;
+        }
+        let (finding, runs) = run(true)?;
         Ok((finding, [first.1, runs].concat()))
     }
 }

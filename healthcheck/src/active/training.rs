@@ -112,6 +112,10 @@ impl ActiveCheck for TrainingCheck<'_> {
         (self.settings.validity, self.settings.retry)
     }
 
+    fn needs_whole_gpus(&self) -> bool {
+        self.settings.run.is_none()
+    }
+
     fn applies(&self) -> Result<bool> {
         Ok(node::gpu_count()? > 0)
     }

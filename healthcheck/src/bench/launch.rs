@@ -1,5 +1,6 @@
 //! nccl-tests as a user would start it: by itself, under a launcher, or as one task of an srun.
 
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -9,9 +10,10 @@ use gpuwarden_host::{node, trust};
 use gpuwarden_policy::bandwidth::finding;
 use gpuwarden_policy::bench::Flags;
 use gpuwarden_policy::finding::{Finding, Verdict};
-use gpuwarden_policy::nccl::env::Env;
+use gpuwarden_policy::nccl::env::{self, Env};
 use gpuwarden_policy::nccl::{Collective, Run};
 use gpuwarden_policy::units::Span;
+use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::nccl_tests::USUAL_FOLDER;
 use super::rig::Rig;
@@ -114,6 +116,19 @@ impl<'a> Launch<'a> {
             command.env_clear().envs(self.rig.env(more));
         }
         Process::start(command)?.finish(self.timeout, interrupt)
+    }
+
+    /// The same with NCCL's log before the program's own output. Only the log shows whether NVLS
+    /// was used, and why NCCL did not start.
+    pub fn run_logged(&self, line: &[String], more: &Env) -> Result<Output> {
+        // NCCL opens its log by name. This file has none that anybody else could use.
+        let log = memfd_create("nccl-log", MemfdFlags::CLOEXEC)?;
+        let path = format!("/proc/{}/fd/{}", std::process::id(), log.as_raw_fd());
+        let more = [more.clone(), env::logging_to(&path)];
+        let mut output = self.run(line, &more.into_iter().flatten().collect(), || false)?;
+        let logged = std::fs::read(&path).context("cannot read NCCL's log")?;
+        output.stdout = format!("{}\n{}", String::from_utf8_lossy(&logged), output.stdout);
+        Ok(output)
     }
 
     /// A finding for each table.

@@ -56,8 +56,8 @@ impl<'a> NcclTests<'a> {
         })
     }
 
-    pub fn run(&self, node: &IdleNode, confirming: bool) -> Attempt<(Finding, Vec<Run>)> {
-        let output = node.supervise(self.command(confirming), self.programs.timeout)?;
+    pub fn run(&self, node: &IdleNode) -> Attempt<(Finding, Vec<Run>)> {
+        let output = node.supervise(self.command(), self.programs.timeout)?;
         let judged = output.and_then(|output| self.judge(&output));
         let no_result = |error| {
             (
@@ -70,12 +70,12 @@ impl<'a> NcclTests<'a> {
         Ok((finding, runs))
     }
 
-    fn command(&self, confirming: bool) -> Result<Command> {
+    fn command(&self) -> Result<Command> {
         store::remove(Path::new(DEBUG_FILE))?;
         let mut command = self.programs.command(&self.path.to_string_lossy())?;
         command
             .args(self.plan.args())
-            .envs(self.plan.env(confirming.then_some(DEBUG_FILE)));
+            .envs(self.plan.env(Some(DEBUG_FILE)));
         Ok(command)
     }
 

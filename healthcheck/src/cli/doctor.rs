@@ -12,6 +12,7 @@ pub fn run(global: &Global) -> Result<Verdict> {
     let file = global.config.as_deref();
     let host = Host::new(file);
     let mut findings = judge(&setup::examine(&host, file), &host.config);
+    findings.extend(setup::stalled::warnings(&host));
     // The worst come last, where a terminal leaves them in view.
     findings.sort_by_key(|finding| (finding.verdict != Verdict::Pass, finding.verdict));
     let problems = findings

@@ -28,7 +28,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     if !args.gpus_only {
         let mut warden = state::read_strictly()?;
         warden.watch.leases = leases::names().or(warden.watch.leases);
-        points = metrics::of_health(&warden, &config.settings.drain, node::now());
+        points = metrics::of_node(&warden, &config, node::now());
     }
     match probe::gpu::readings(&config) {
         Ok(gpus) => points.extend(gpus.iter().map(metrics::of_gpu)),

@@ -26,14 +26,14 @@ pub fn run(here: &Here, global: &Global) -> Result<Verdict> {
         let finding = Finding::new("gpuwarden", Verdict::Warn, code, format!("{error:#}"));
         report.add(finding.advise(advice))
     };
-    let settings = match global.config_for(&name) {
-        Ok(config) => config.settings,
+    let (stalled, settings) = match global.config_for(&name) {
+        Ok(config) => (state::stalled_checks(&config), config.settings),
         Err(error) => unreadable(
             "bad-config",
             error,
             "No check runs until this is put right.",
         )
-        .map(|()| Settings::default())?,
+        .map(|()| (Vec::new(), Settings::default()))?,
     };
     let warden = match state::read_strictly() {
         Ok(warden) => warden,
@@ -44,6 +44,7 @@ pub fn run(here: &Here, global: &Global) -> Result<Verdict> {
     let status = Status {
         slurm: Slurm::new(&name, &settings.paths),
         warden,
+        stalled,
         policy: settings.drain,
         now: node::now(),
     };
@@ -56,6 +57,7 @@ pub fn run(here: &Here, global: &Global) -> Result<Verdict> {
 struct Status {
     slurm: Slurm,
     warden: Warden,
+    stalled: Vec<Finding>,
     policy: Drain,
     now: u64,
 }
@@ -162,7 +164,8 @@ impl Status {
             .results()
             .flat_map(|(_, latest)| latest.findings.clone());
         let findings = findings.map(|finding| self.warden.temper(finding, &self.policy, self.now));
-        let troubles: Vec<Finding> = findings.filter(|f| f.verdict > Verdict::Pass).collect();
+        let troubles = findings.filter(|f| f.verdict > Verdict::Pass);
+        let troubles: Vec<Finding> = troubles.chain(self.stalled.clone()).collect();
         if !troubles.is_empty() {
             report.heading("Their findings")?;
         }

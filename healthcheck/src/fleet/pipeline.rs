@@ -48,7 +48,11 @@ pub fn serve(args: &[String]) -> Result<()> {
     }
     std::thread::sleep(settings.start_delay.0);
     let end = Instant::now() + settings.timeout.0;
-    let Some(mut team) = rig.team([&Env::new()], Span(settings.timeout.0 + GRACE))? else {
+    let Some(mut team) = rig.team(
+        [&gpuwarden_policy::nccl::env::rails()],
+        Span(settings.timeout.0 + GRACE),
+    )?
+    else {
         return Ok(());
     };
     team.deadline = Some(end + GRACE);

@@ -6,22 +6,23 @@ use anyhow::{Context, Result};
 use gpuwarden_host::command::End;
 use gpuwarden_host::{config, node};
 use gpuwarden_policy::bandwidth::finding;
-use gpuwarden_policy::bench::{Cause, Engine, Flags, Series};
+use gpuwarden_policy::bench::{Cause, Engine, Flags, Series, Task, Trouble};
 use gpuwarden_policy::finding::{Finding, Verdict};
 use gpuwarden_policy::fleet::{Point, Rail};
 use gpuwarden_policy::gpu::usage::Usage;
-use gpuwarden_policy::nccl::env::Env;
-use gpuwarden_policy::nccl::{Collective, Run};
+use gpuwarden_policy::nccl::env::{self, Env};
+use gpuwarden_policy::nccl::{Collective, NodeFault, Run};
 use gpuwarden_policy::units::Span;
 use serde::{Deserialize, Serialize};
 
 use super::account::{Account, Measurement};
 use super::own_checks::{self, Checks};
+use crate::active::FABRIC_STARTING;
 use crate::bench::launch::Launch;
 use crate::bench::rig::Rig;
 use crate::bench::runs;
-use crate::bench::team::{Asked, Team};
-use crate::probe::gpu::usage;
+use crate::bench::team::{Asked, Outfit, Team};
+use crate::probe::gpu::{self, fabric, usage};
 
 #[derive(Serialize, Deserialize)]
 pub struct Order {
@@ -53,6 +54,10 @@ pub fn serve(args: &[String]) -> Result<()> {
             Account::Disturbed { why, was_before }.tell(&node);
         }
     };
+    if let Some(why) = obstacle(&rig, order.timeout) {
+        let was_before = true;
+        Account::Disturbed { why, was_before }.tell(&node);
+    }
     look_for_others(true);
     let measured = measure(&rig, &order).with_context(|| format!("on {node}"))?;
     look_for_others(false);
@@ -71,6 +76,39 @@ pub fn serve(args: &[String]) -> Result<()> {
     }
     .tell(&node);
     Ok(())
+}
+
+/// Why this node's result will say nothing about its health.
+fn obstacle(rig: &Rig, timeout: Span) -> Option<String> {
+    let awaits_fabric = || {
+        let outfit = Outfit {
+            library_dirs: rig.library_dirs.clone(),
+            envs: vec![rig.env(&Env::new())],
+            devices: Vec::new(),
+        };
+        let mut alone = Team::new(&Task::default(), outfit, timeout).ok()?;
+        let refusal = alone.muster(0, Some(1), false).err()?;
+        (refusal.cause.node_fault()? == NodeFault::FabricNotReady).then(|| FABRIC_STARTING.into())
+    };
+    gpu::mig(rig.config).or_else(|| fabric::may_be_starting(rig.config).then(awaits_fabric)?)
+}
+
+/// The team's second case, whose environment keeps NCCL off multi-node NVLink.
+const RAILS: usize = 1;
+
+/// NCCL reads its environment once, so this takes new workers.
+fn rails_afresh(team: &mut Team, bytes: u64) -> Asked<Vec<f64>> {
+    team.muster(RAILS, None, true)?;
+    let rates = runs::rails(team, bytes)?;
+    if team.log.remarks.multi_node_nvlink {
+        let cause = Cause::set_up(
+            "not-through-nics",
+            "NCCL joined the nodes by NVLink",
+            "Install NCCL 2.21 or later, which can be told not to.",
+        );
+        return Err(Trouble::general("timing its rail", cause).into());
+    }
+    Ok(rates)
 }
 
 /// Four sizes up to the limit's. A group with no limit of its own does the work of a pair.
@@ -97,7 +135,7 @@ fn measure(rig: &Rig, order: &Order) -> Result<Option<Measurement>> {
     let has_rails = order.rail_bytes.filter(|_| rig.task.nodes == 2);
     let needs_team = order.engine == Engine::BuiltIn || has_rails.is_some();
     let mut team = if needs_team {
-        rig.team([&more], order.timeout)?
+        rig.team([&more, &env::rails()], order.timeout)?
     } else {
         None
     };
@@ -110,14 +148,14 @@ fn measure(rig: &Rig, order: &Order) -> Result<Option<Measurement>> {
             let found = outcome.judge(false, |run| rig.judge(run, series.collective, &more));
             let rails = has_rails
                 .filter(|_| outcome.trouble.is_none())
-                .map(|bytes| runs::rails(&mut team, bytes));
+                .map(|bytes| match outcome.log.remarks.multi_node_nvlink {
+                    true => rails_afresh(&mut team, bytes),
+                    false => runs::rails(&mut team, bytes),
+                });
             ((found, Some(outcome.run())), rails)
         }
         (Engine::NcclTests, team) => {
-            let alone = |(mut team, bytes): (Team, u64)| -> Asked<_> {
-                team.muster(0, None, true)?;
-                runs::rails(&mut team, bytes)
-            };
+            let alone = |(mut team, bytes): (Team, u64)| rails_afresh(&mut team, bytes);
             let rails = team.zip(has_rails).map(alone);
             (nccl_tests(rig, &series, order.timeout)?, rails)
         }
@@ -174,7 +212,7 @@ fn nccl_tests(rig: &Rig, series: &Series, timeout: Span) -> Result<(Finding, Opt
     ];
     let flags: Flags = flags.map(|(flag, value)| (flag, value.to_string())).into();
     let started = Instant::now();
-    let output = launch.run(&launch.command_line(name, &flags, &more)?, &more, || false)?;
+    let output = launch.run_logged(&launch.command_line(name, &flags, &more)?, &more)?;
     // The partner's deadline may come a moment before ours, and NCCL then reports a lost peer.
     let is_overdue = started.elapsed() > timeout.0.mul_f64(0.9);
     let judged = launch

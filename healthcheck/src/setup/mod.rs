@@ -6,6 +6,7 @@ pub mod model;
 mod plugstack;
 mod scripts;
 pub mod slurm;
+pub mod stalled;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};

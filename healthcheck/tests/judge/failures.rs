@@ -101,11 +101,31 @@ fn hardware_causes_fail_the_node() {
 }
 
 #[test]
+fn a_fabric_that_is_not_ready_fails_the_node_softly() {
+    let answer = judge(failing("CUDA", "system not yet initialized"), H100);
+    answer
+        .finds(&["fail fabric-not-ready"])
+        .says("nvidia-fabricmanager");
+    assert_ne!(answer.list("findings")[0]["hard"], true);
+}
+
+#[test]
+fn only_a_failed_bind_among_the_errors_of_nvls_fails_the_node() {
+    for (error, expected) in [
+        ("1 'invalid argument'", "fail nvls-broken"),
+        ("2 'out of memory'", "error nccl-failure"),
+    ] {
+        let warning =
+            format!("gpu001:1:1 [0] transport/nvls.cc:158 NCCL WARN Cuda failure {error}\n");
+        judge(warning + &failing("NCCL", "unhandled cuda error / "), H100).finds(&[expected]);
+    }
+}
+
+#[test]
 fn set_up_causes_never_blame_the_node() {
     for (library, text, advice) in [
         ("CUDA", "out of memory", "Something else is using"),
         ("CUDA", "invalid device ordinal", "Fewer GPUs"),
-        ("CUDA", "system not yet initialized", "nvidia-fabricmanager"),
         (
             "CUDA",
             "CUDA driver version is insufficient for CUDA runtime version",

@@ -9,6 +9,7 @@ mod launchers;
 mod layouts;
 mod limits;
 mod properties;
+mod remarks;
 #[path = "../support/mod.rs"]
 mod support;
 mod untrusted_text;

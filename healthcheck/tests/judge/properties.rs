@@ -13,7 +13,7 @@ use proptest::test_runner::RngSeed;
 use crate::launchers::{DEBUG_LINES, PREFIXES};
 use crate::support::{self, GIB, Launch, Layout, prefixed};
 
-fn repeatable(cases: u32) -> ProptestConfig {
+pub fn repeatable(cases: u32) -> ProptestConfig {
     ProptestConfig {
         cases,
         rng_seed: RngSeed::Fixed(1),

@@ -15,6 +15,8 @@ use crate::nccl::{Collective, Run};
 use crate::units::Rate;
 
 pub const CHECK: &str = "bandwidth";
+/// The code of an active check that skipped because a GPU is divided by MIG.
+pub const MIG: &str = "mig";
 
 pub fn finding(verdict: Verdict, code: &str, message: impl AsRef<str>) -> Finding {
     Finding::new(CHECK, verdict, code, message)

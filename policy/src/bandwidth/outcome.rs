@@ -2,10 +2,16 @@
 
 use super::finding;
 use crate::finding::{Finding, Verdict};
-use crate::nccl::{Cause, Clue, Outcome, Run};
+use crate::nccl::{Cause, Clue, NodeFault, Nvls, Outcome, Run};
 use crate::units::Size;
 
 pub(super) fn fault(run: &Run) -> Option<Finding> {
+    let is_graver = run.outcome == Outcome::WrongValues
+        || run.clue.as_ref().map(|clue| clue.cause) == Some(Cause::Hardware);
+    // NCCL 2.27 and 2.28 go on without NVLS, so this can be a complete run.
+    if let (Nvls::Broken(words), false) = (&run.remarks.nvls, is_graver) {
+        return Some(NodeFault::NvlsBroken.finding(words));
+    }
     let reported = run.failure.as_ref().map_or("", |failure| &failure.text);
     let (code, what) = match run.outcome {
         Outcome::Complete | Outcome::Fragment => return None,
@@ -33,6 +39,7 @@ pub(super) fn fault(run: &Run) -> Option<Finding> {
     };
     let (verdict, kind) = match clue.cause {
         Cause::Hardware => (Verdict::Fail, "hardware fault"),
+        Cause::Fabric => return Some(NodeFault::FabricNotReady.finding(&clue.line)),
         Cause::Network => (Verdict::Error, "a peer or the network"),
         Cause::SetUp | Cause::Launch | Cause::Incidental => (Verdict::Error, "set-up fault"),
     };

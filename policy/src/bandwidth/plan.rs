@@ -6,7 +6,7 @@ use crate::config::Config;
 use crate::finding::{Finding, Verdict};
 use crate::machine::{Hardware, Limit, Machine};
 use crate::nccl::env::{self, Env};
-use crate::nccl::{Collective, Run};
+use crate::nccl::{Collective, NodeFault, Run};
 use crate::text::counted;
 use crate::units::{Rate, Size};
 
@@ -80,15 +80,11 @@ impl<'a> Plan<'a> {
         args.split(' ').map(str::to_owned).collect()
     }
 
-    /// A confirming run has NCCL log its settings. That shows whether /etc/nccl.conf, or a system
-    /// without NVLS, calls for another limit.
+    /// With a file, NCCL logs its settings there. That shows whether /etc/nccl.conf or a lack of
+    /// NVLS calls for another limit, and why NCCL did not start.
     pub fn env(&self, debug_file: Option<&str>) -> Env {
         let mut env = self.env.clone();
-        if let Some(path) = debug_file {
-            env.insert("NCCL_DEBUG".into(), "INFO".into());
-            env.insert("NCCL_DEBUG_SUBSYS".into(), "INIT,ENV".into());
-            env.insert("NCCL_DEBUG_FILE".into(), path.into());
-        }
+        env.extend(debug_file.into_iter().flat_map(env::logging_to));
         env
     }
 
@@ -109,7 +105,7 @@ impl<'a> Plan<'a> {
         let judged = runs.iter().map(|run| (run, judge(run, &standard)));
         let worst = judged.max_by_key(|(_, finding)| finding.verdict);
         let mut finding = match (worst, abnormal_end) {
-            (Some((_, found)), _) if found.hard => found,
+            (Some((_, found)), _) if found.hard || NodeFault::of(&found).is_some() => found,
             (Some((_, mut found)), Some(end)) if found.verdict == Verdict::Error => {
                 found.message += &format!("; the program {end}");
                 found

@@ -75,10 +75,12 @@ impl Record {
         self.stands(settings.validity, settings.retry, basis, now)
     }
 
-    /// A good result stands for `validity`, and a bad one for `retry` if that is shorter.
+    /// A good result stands for `validity`, and a bad one for `retry` if that is shorter. So does
+    /// a skip for MIG, which can be turned off at any time.
     pub fn lifetime(&self, validity: Span, retry: Span) -> Span {
         match self.finding.verdict {
             Verdict::Fail | Verdict::Error => retry.min(validity),
+            Verdict::Skip if self.finding.code == super::MIG => retry.min(validity),
             _ => validity,
         }
     }

@@ -3,10 +3,13 @@
 use super::{Against, Standard, finding};
 use crate::finding::{Finding, Measured, Verdict};
 use crate::machine::{Limit, Machine};
-use crate::nccl::env::{self, Env, NVLS};
-use crate::nccl::{Collective, Row, Run};
+use crate::nccl::env::{self, Env, NVLS, PROTO};
+use crate::nccl::{Collective, Nvls, Row, Run};
 use crate::text::counted;
 use crate::units::{Rate, Size};
+
+/// A healthy H100 keeps 369 of its 476 GB/s without NVLS, which is a little more than this share.
+const SHARE_WITHOUT_NVLS: f64 = 0.75;
 
 /// `collectives` holds the one that the run is known to be, or else all that it could be.
 pub(super) fn judge(run: &Run, collectives: &[Collective], standard: &Standard) -> Finding {
@@ -142,25 +145,71 @@ impl Case<'_> {
         };
         let assumed = env::overlaid(&self.machine.env, &self.standard.env);
         let mut env = env::overlaid(&assumed, &self.run.env);
-        let intended = matching(&env);
+        let mut intended = env.clone();
         // NCCL says this on every GPU before Hopper too, where no limit counts on NVLS.
         let depends_on_nvls = |limit: &Limit| limit.env.contains_key(NVLS);
-        if self.run.nvls_unavailable && self.machine.limits.iter().any(depends_on_nvls) {
+        let lacks_nvls = self.run.remarks.nvls != Nvls::Presumed;
+        if lacks_nvls && self.machine.limits.iter().any(depends_on_nvls) {
             env.insert(NVLS.to_owned(), "0".to_owned());
+        }
+        // The plugin does this on every run on its machine, those behind the limit included.
+        let is_simple = env::effective(&env, PROTO).is_some_and(|value| value == "simple");
+        if self.run.remarks.plugin_forces_simple
+            && is_simple
+            && !assumed.contains_key(PROTO)
+            && matching(&env).is_none()
+        {
+            env.remove(PROTO);
+            intended.remove(PROTO);
         }
         let Some(limit) = matching(&env) else {
             return self.other_environment(first, &env);
         };
-        let mut finding = self.against(limit);
-        if finding.verdict == Verdict::Pass && intended != Some(limit) {
-            finding.verdict = Verdict::Warn;
-            finding.code = "nvls-unavailable".to_owned();
-            finding.message += " without NVLS, which NCCL found unavailable";
-            finding = finding.advise(format!(
-                "Check the driver and the fabric manager. If NVLS cannot work here, set {NVLS} = \"0\" in [bandwidth.env]."
-            ));
+        let finding = self.against(limit);
+        let is_owed_to_nvls = match finding.verdict {
+            Verdict::Pass => matching(&intended) != Some(limit),
+            Verdict::Fail => lacks_nvls && self.may_count_on_nvls(limit, &finding),
+            _ => false,
+        };
+        match is_owed_to_nvls {
+            true => self.without_nvls(finding),
+            false => finding,
         }
-        finding
+    }
+
+    /// A site's limit may not say whether it was measured with NVLS. On a machine that has NVLS it
+    /// probably was, so a shortfall that the lack of NVLS explains is not the node's.
+    fn may_count_on_nvls(&self, limit: &Limit, finding: &Finding) -> bool {
+        // Boards of four GPUs have no NVSwitch, and neither do cards.
+        let model = self.run.ranks.gpu_model.as_deref().unwrap_or_default();
+        let has = |words: &[&str]| words.iter().any(|word| model.contains(word));
+        let has_nvls = self.machine.gpus > 4
+            && has(&["H100", "H20", "H800", "B200", "B300"])
+            && !has(&["PCIe", "NVL"]);
+        let is_silent = !limit.env.contains_key(NVLS) && !limit.ignore_env.contains(&NVLS.into());
+        let floor = limit.fail_below.0 * SHARE_WITHOUT_NVLS;
+        has_nvls && is_silent && finding.measured.is_some_and(|found| found.busbw >= floor)
+    }
+
+    fn without_nvls(&self, mut finding: Finding) -> Finding {
+        let (why, remedy) = match self.run.remarks.nvls {
+            Nvls::NotBuilt => (
+                "this build of NCCL lacks",
+                "Install NCCL 2.17 or later, built for CUDA 12.1 or later.",
+            ),
+            _ => (
+                "NCCL found unavailable",
+                "Check the driver and the fabric manager.",
+            ),
+        };
+        let otherwise = match finding.verdict {
+            Verdict::Pass => format!("set {NVLS} = \"0\" in [bandwidth.env]"),
+            _ => format!("give the profile a limit with env.{NVLS} = \"0\""),
+        };
+        finding.verdict = Verdict::Warn;
+        finding.code = "nvls-unavailable".to_owned();
+        finding.message += &format!(" without NVLS, which {why}");
+        finding.advise(format!("{remedy} If NVLS cannot work here, {otherwise}."))
     }
 
     /// The number of nodes, if the run used them as the limits assume.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Series, Step, Trouble};
 use crate::finding::{Finding, Verdict};
 use crate::nccl::env::{self, Env};
-use crate::nccl::{self, Placement, Ranks, Row, Run};
+use crate::nccl::{self, Placement, Ranks, Remarks, Row, Run};
 use crate::text::one_line;
 
 /// One rank's GPU.
@@ -38,7 +38,7 @@ pub type Versions = BTreeMap<String, String>;
 pub struct Log {
     /// With what it took from /etc/nccl.conf.
     pub env: Env,
-    pub nvls_unavailable: bool,
+    pub remarks: Remarks,
     /// Such as `P2P`, `SHM`, `NET/IB` and `NET/Socket`.
     pub transports: BTreeSet<String>,
 }
@@ -46,6 +46,11 @@ pub struct Log {
 impl Log {
     /// Says whether the line told anything new.
     pub fn note(&mut self, line: &str) -> bool {
+        if self.remarks.note(line) {
+            // A connection's line may also be the first to show a transport.
+            self.note(line);
+            return true;
+        }
         let Some((_, said)) = line.split_once("NCCL INFO ") else {
             return false;
         };
@@ -53,9 +58,6 @@ impl Log {
             let is_new = !self.env.contains_key(name);
             env::note(&mut self.env, name, value);
             return is_new;
-        }
-        if said.starts_with("NVLS multicast support is not available") {
-            return !std::mem::replace(&mut self.nvls_unavailable, true);
         }
         let path = said
             .split_once(" via ")
@@ -176,7 +178,7 @@ impl Outcome {
                 split: false,
             },
             env: self.log.env.clone(),
-            nvls_unavailable: self.log.nvls_unavailable,
+            remarks: self.log.remarks.clone(),
             reduced_max_bytes: self.was_reduced.then_some(self.series.max_bytes),
             out_of_bounds: Some(cells().filter(|cell| cell.wrong > Some(0.0)).count() as u64),
             avg_busbw: (!rows.is_empty())

@@ -44,8 +44,8 @@ pub fn head(outcome: &Outcome) -> String {
     {
         text += &format!("# NCCL INFO {name} set by environment to {value}\n");
     }
-    if outcome.log.nvls_unavailable {
-        text += "# NCCL INFO NVLS multicast support is not available\n";
+    for remark in outcome.log.remarks.lines() {
+        text += &format!("# {remark}\n");
     }
     let line = |lead: [&str; 5], half: [&str; 4]| cells(lead, [half, half]).replacen(' ', "#", 1);
     text += &format!("#\n#{:>76}{:>32}\n", "out-of-place", "in-place");

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::bandwidth::finding;
 use crate::finding::{Finding, Verdict};
+use crate::nccl::NodeFault;
 use crate::text::counted;
 use crate::units::Span;
 
@@ -74,10 +75,22 @@ impl Cause {
         )
     }
 
+    /// What the library's refusal shows to be wrong with the node, whoever had called it.
+    pub fn node_fault(&self) -> Option<NodeFault> {
+        match self {
+            _ if self.cuda_code() == Some(cuda::ERROR_SYSTEM_NOT_READY) => {
+                Some(NodeFault::FabricNotReady)
+            }
+            Cause::Refused { text, .. } => NodeFault::reported_in(text),
+            _ => None,
+        }
+    }
+
     /// One rank's fault makes NCCL fail on the others. The weightiest cause is the first.
     pub fn weight(&self) -> u8 {
         match self {
-            _ if self.is_hardware() => 4,
+            _ if self.is_hardware() => 5,
+            _ if self.node_fault().is_some() => 4,
             Cause::Crash(_) => 3,
             Cause::Refused { call, .. } if call.starts_with("nccl") => 1,
             Cause::Hang { .. } => 0,
@@ -146,6 +159,12 @@ impl Trouble {
                 )
             }
         };
+        if let Some(fault) = self.cause.node_fault() {
+            return Finding {
+                node: self.node.clone(),
+                ..fault.finding(message.trim())
+            };
+        }
         let hard = self.cause.is_hardware();
         let verdict = if hard { Verdict::Fail } else { Verdict::Error };
         Finding {
@@ -175,10 +194,6 @@ impl Trouble {
             Some(ERROR_SYSTEM_DRIVER_MISMATCH | ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE) => (
                 "version-mismatch",
                 "libcuda is not of the loaded driver's version. Reboot after an upgrade, and take any `compat` folder off the library path.",
-            ),
-            Some(ERROR_SYSTEM_NOT_READY) => (
-                "cuda-failure",
-                "Start nvidia-fabricmanager, of the driver's version.",
             ),
             Some(ERROR_OUT_OF_MEMORY | ERROR_DEVICE_UNAVAILABLE) => (
                 "cuda-failure",

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::nvml::{GPU_FABRIC_STATE_IN_PROGRESS, GPU_FABRIC_STATE_NOT_STARTED};
+
 /// One GPU. Whatever could not be read is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Gpu {
@@ -33,6 +35,7 @@ pub struct Gpu {
     pub ecc_uncorrectable_aggregate: Option<u64>,
 
     pub mig: Option<bool>,
+    pub persistence: Option<bool>,
     pub remap_pending: Option<bool>,
     pub remap_failed: Option<bool>,
     pub sram_threshold_exceeded: Option<bool>,
@@ -65,6 +68,11 @@ impl Gpu {
         }
     }
 
+    /// The driver starts such a GPU for its first client, and only then probes the fabric.
+    pub fn may_have_just_started(&self) -> bool {
+        self.persistence == Some(false) && self.fabric.is_some_and(Fabric::is_joining)
+    }
+
     pub fn was_refused_with(&self, code: u32) -> bool {
         let mut all = self.unopened.iter().chain(&self.refusals);
         all.any(|refusal| refusal.code == code)
@@ -76,6 +84,12 @@ pub struct Fabric {
     pub state: u8,
     /// A return code, which means something once the state is "completed".
     pub status: u32,
+}
+
+impl Fabric {
+    pub fn is_joining(self) -> bool {
+        [GPU_FABRIC_STATE_NOT_STARTED, GPU_FABRIC_STATE_IN_PROGRESS].contains(&self.state)
+    }
 }
 
 /// A call that NVML answered with an error.
@@ -119,7 +133,7 @@ pub enum End {
         call: Call,
         /// How long that call had been going.
         stalled: Duration,
-        /// No other process has the driver open.
+        /// No other process has a GPU open.
         cold: bool,
     },
 }
@@ -167,4 +181,6 @@ pub struct Facts {
     pub excluded: usize,
     /// This process may not open every GPU, as inside a job.
     pub confined: bool,
+    /// The indices of the GPUs that nothing kept running, and that have yet to join the fabric.
+    pub cold: Vec<u32>,
 }

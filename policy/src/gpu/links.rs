@@ -1,7 +1,7 @@
 //! Whether the NVLinks are up, and the GPUs have joined their fabric.
 
 use super::nvml::*;
-use super::{Context, End, Facts, Gpu, Memory, Slot, fail, warn};
+use super::{Context, End, Facts, Gpu, Memory, Slot, error, fail, warn};
 use crate::finding::Finding;
 
 const LINK: &str = "See `nvidia-smi nvlink -s` and the kernel log, and reboot. If the link stays \
@@ -22,13 +22,13 @@ pub(super) fn judge(facts: &Facts, context: Context, memory: &mut Memory) -> Lin
         return links;
     }
     let gpus = &facts.reading.gpus;
-    let is_early = context.now < memory.load.at + context.settings.settle.0.as_secs();
+    let is_early = context.settings.is_settling(memory.load.at, context.now);
     // A link has two ends, so a GPU that is out of use takes links from its peers.
     let peer_is_out = facts.excluded > 0
         || facts.bus.iter().any(Slot::is_set_aside)
         || gpus.iter().any(|gpu| gpu.mig == Some(true));
     for gpu in gpus.iter().filter(|gpu| gpu.mig != Some(true)) {
-        let mut may_pass = joining(gpu);
+        let mut may_pass = joining(gpu, facts.cold.contains(&gpu.index));
         if may_pass.is_none() && !peer_is_out {
             may_pass = count(gpu, gpus, context, memory);
         }
@@ -42,12 +42,25 @@ pub(super) fn judge(facts: &Facts, context: Context, memory: &mut Memory) -> Lin
     links
 }
 
-fn joining(gpu: &Gpu) -> Option<Finding> {
+/// False also where the GPUs do not tell, as before Hopper.
+pub fn have_all_joined(gpus: &[Gpu]) -> bool {
+    let has_joined = |gpu: &Gpu| gpu.fabric.is_some_and(|fabric| !fabric.is_joining());
+    !gpus.is_empty() && gpus.iter().all(has_joined)
+}
+
+fn joining(gpu: &Gpu, is_cold: bool) -> Option<Finding> {
     let state = match gpu.fabric?.state {
         GPU_FABRIC_STATE_NOT_STARTED => "not started",
         GPU_FABRIC_STATE_IN_PROGRESS => "still in progress",
         _ => return None,
     };
+    if is_cold {
+        return Some(error(
+            "cold-start",
+            format!("was started by this check, and joining the NVLink fabric is {state}"),
+            "Enable nvidia-persistenced. Without it every reading starts the GPU afresh, so a slow start looks like a broken fabric.",
+        ));
+    }
     Some(fail(
         "fabric",
         format!("has not joined the NVLink fabric: {state}"),

@@ -15,6 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 pub use facts::{Call, End, Fabric, Facts, Gpu, Load, Reading, Refusal, Slot};
+pub use links::have_all_joined;
 pub use settings::{DriverRule, Settings};
 
 use crate::counters::Counters;

@@ -47,6 +47,13 @@ impl Default for Settings {
     }
 }
 
+impl Settings {
+    /// Whether links and fabric that began to come up at `started` may still be doing so.
+    pub fn is_settling(&self, started: u64, now: u64) -> bool {
+        now < started.saturating_add(self.settle.0.as_secs())
+    }
+}
+
 /// "580.95.05", "580" for all of that branch, or ">=570.86".
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]

@@ -5,9 +5,11 @@
 mod act;
 mod advice;
 mod history;
+mod stall;
 mod watch;
 
 pub use history::{Evidence, History, Hold, Owner, Prospect, Snooze};
+pub use stall::Stall;
 pub use watch::{Failure, Latest, Memory, Watch};
 
 use std::collections::BTreeMap;
@@ -62,7 +64,11 @@ impl Warden {
     pub fn observe_active(&mut self, finding: Finding, policy: &Drain, now: u64) {
         let name = source(&finding);
         // A busy node's last real result says more than that it is busy.
-        if finding.verdict == Verdict::Skip && self.history.active.contains_key(&name) {
+        if finding.verdict == Verdict::Skip
+            && !stall::is_result(&finding)
+            && let Some(latest) = self.history.active.get_mut(&name)
+        {
+            latest.stall = Stall::after(latest.stall.take(), &[finding], now);
             return;
         }
         let earlier = self.history.active.remove(&name);
@@ -96,6 +102,8 @@ impl Warden {
     ) -> Latest {
         let is_measurement = |f: &Finding| !matches!(f.verdict, Verdict::Skip | Verdict::Error);
         let measured = findings.iter().any(is_measurement).then_some(now);
+        let stall = earlier.as_ref().and_then(|earlier| earlier.stall.clone());
+        let stall = Stall::after(stall, &findings, now);
         let findings = findings.into_iter().map(|f| self.temper(f, policy, now));
         let findings: Vec<Finding> = findings.collect();
         if let Some(hold) = &mut self.history.hold {
@@ -105,6 +113,7 @@ impl Warden {
             ran_at: now,
             measured_at: measured.or(earlier.and_then(|earlier| earlier.measured_at)),
             findings,
+            stall,
         }
     }
 

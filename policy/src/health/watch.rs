@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Hold, same_trouble};
+use super::{Hold, Stall, same_trouble};
 use crate::config::Drain;
 use crate::drain::Decision;
 use crate::finding::{Finding, Verdict};
@@ -46,6 +46,9 @@ pub struct Latest {
     /// The last run that did more than skip or err.
     pub measured_at: Option<u64>,
     pub findings: Vec<Finding>,
+    /// Set while the check only skips or errs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stall: Option<Stall>,
 }
 
 /// A failure that every run has seen since its first, or an event that is yet to be acted on.
@@ -67,8 +70,7 @@ impl Memory {
 impl Latest {
     /// A node without GPUs is not one whose GPUs go unmeasured.
     pub fn applies(&self) -> bool {
-        let is_moot = |finding: &Finding| ["no-gpu", "one-rank"].contains(&&*finding.code);
-        !self.findings.iter().all(is_moot)
+        !self.findings.iter().all(super::stall::is_moot)
     }
 }
 

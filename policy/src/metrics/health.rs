@@ -3,19 +3,29 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Point;
-use crate::config::Drain;
+use crate::config::{Config, Drain};
 use crate::drain::Decision;
 use crate::finding::{Finding, Verdict};
-use crate::health::{Latest, Warden};
+use crate::health::{Latest, Warden, source};
 use crate::node_state::REASON_PREFIX;
 
+/// All that [`of_health`] gives, and which checks have stalled.
+pub fn of_node(warden: &Warden, config: &Config, now: u64) -> Vec<Point> {
+    let stalled = warden.stalled(config, now);
+    points(warden, &config.settings.drain, Some(&stalled), now)
+}
+
 pub fn of_health(warden: &Warden, policy: &Drain, now: u64) -> Vec<Point> {
+    points(warden, policy, None, now)
+}
+
+fn points(warden: &Warden, policy: &Drain, stalled: Option<&[Finding]>, now: u64) -> Vec<Point> {
     let results = || warden.results().filter(|(_, latest)| latest.applies());
     let findings = || results().flat_map(|(_, latest)| &latest.findings);
     let mut points: Vec<Point> = results()
-        .map(|(name, latest)| check(name, latest))
+        .map(|(name, latest)| check(name, latest, stalled))
         .collect();
-    points.extend(troubles(findings()));
+    points.extend(troubles(findings().chain(stalled.unwrap_or_default())));
     points.extend(findings().filter_map(bandwidth));
     points.push(drain(warden, policy, now));
     points.extend(warden.history.snoozes_at(now).map(|snooze| {
@@ -36,7 +46,7 @@ pub fn of_health(warden: &Warden, policy: &Drain, now: u64) -> Vec<Point> {
     points
 }
 
-fn check(name: &str, latest: &Latest) -> Point {
+fn check(name: &str, latest: &Latest, stalled: Option<&[Finding]>) -> Point {
     let verdict = match Verdict::of(&latest.findings) {
         Verdict::Skip => -1.0,
         verdict => verdict.exit_code().into(),
@@ -57,6 +67,11 @@ fn check(name: &str, latest: &Latest) -> Point {
             "last_measured_timestamp_seconds",
             "When the check last did more than skip or err.",
             latest.measured_at.map(|at| at as f64),
+        )
+        .field(
+            "stalled",
+            "1 while the check has only skipped or erred for longer than its validity.",
+            stalled.map(|all| f64::from(all.iter().any(|warning| source(warning) == name))),
         )
 }
 

@@ -4,6 +4,8 @@ use std::sync::LazyLock;
 
 use aho_corasick::AhoCorasick;
 
+use super::NodeFault;
+use super::node_fault::NOT_READY;
 use crate::text::one_line;
 
 /// Ordered by weight: a log's clue is the first of the weightiest kind.
@@ -16,6 +18,8 @@ pub enum Cause {
     SetUp,
     /// A set-up fault that kept the program from starting at all.
     Launch,
+    /// [`NodeFault::FabricNotReady`].
+    Fabric,
     Hardware,
 }
 
@@ -100,11 +104,7 @@ const PHRASES: &[(Cause, &[&str], &str)] = &[
         ],
         "The driver, CUDA and the nccl-tests build do not fit together. Rebuild nccl-tests for this node.",
     ),
-    (
-        SetUp,
-        &["system not yet initialized"],
-        "The NVLink fabric is not up. Check nvidia-fabricmanager.",
-    ),
+    (Fabric, &[NOT_READY], NodeFault::FabricNotReady.advice()),
     (
         SetUp,
         &["out of memory", "busy or unavailable"],

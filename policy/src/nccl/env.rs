@@ -9,12 +9,13 @@ use crate::text::one_line;
 pub type Env = BTreeMap<String, String>;
 
 pub const NVLS: &str = "NCCL_NVLS_ENABLE";
+pub const PROTO: &str = "NCCL_PROTO";
 
 /// Variables that take a path or an algorithm away from NCCL. A healthy node is slower with them.
 pub const DECISIVE: [&str; 9] = [
     NVLS,
     "NCCL_ALGO",
-    "NCCL_PROTO",
+    PROTO,
     "NCCL_P2P_DISABLE",
     "NCCL_P2P_LEVEL",
     "NCCL_SHM_DISABLE",
@@ -36,7 +37,7 @@ pub fn effective(env: &Env, name: &str) -> Option<String> {
         _ => value.is_empty() || (name.ends_with("_DISABLE") && value == "0"),
     };
     // A plain list of algorithms or protocols is a set.
-    if matches!(name, "NCCL_ALGO" | "NCCL_PROTO") && !value.contains(['^', ':']) {
+    if matches!(name, "NCCL_ALGO" | PROTO) && !value.contains(['^', ':']) {
         let mut parts: Vec<&str> = value.split(',').map(str::trim).collect();
         parts.sort_unstable();
         return (!is_default).then(|| parts.join(","));
@@ -50,6 +51,23 @@ pub fn loopback() -> Env {
         ("NCCL_P2P_DISABLE", "1"),
         ("NCCL_SHM_DISABLE", "1"),
         (NVLS, "0"),
+    ];
+    let mut env = rails();
+    env.extend(pairs.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    env
+}
+
+/// Leaves NCCL only the network between nodes. In a rack such as a GB200's it would use NVLink.
+pub fn rails() -> Env {
+    [("NCCL_MNNVL_ENABLE".to_owned(), "0".to_owned())].into()
+}
+
+/// Has NCCL write its settings, and how it started, to this file.
+pub fn logging_to(path: &str) -> Env {
+    let pairs = [
+        ("NCCL_DEBUG", "INFO"),
+        ("NCCL_DEBUG_SUBSYS", "INIT,ENV"),
+        ("NCCL_DEBUG_FILE", path),
     ];
     pairs
         .map(|(name, value)| (name.to_owned(), value.to_owned()))

@@ -156,7 +156,6 @@ pub(super) fn label(line: &str) -> Option<u32> {
 #[derive(Debug)]
 pub(super) enum Library<'a> {
     Variable(&'a str, &'a str),
-    NvlsUnavailable,
     Warning(&'a str),
     Chatter,
 }
@@ -170,8 +169,6 @@ pub(super) fn split_library(line: &str) -> Option<(&str, Library<'_>)> {
         Library::Warning(message)
     } else if let Some((name, value)) = super::env::announced(message) {
         Library::Variable(name, value)
-    } else if message.starts_with("NVLS multicast support is not available") {
-        Library::NvlsUnavailable
     } else {
         Library::Chatter
     };

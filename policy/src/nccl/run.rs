@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Serialize, Serializer};
 
 use super::env::{DECISIVE, Env};
-use super::{Clue, Collective};
+use super::{Clue, Collective, Remarks};
 use crate::text::one_line;
 
 /// How a run ended, whatever its speed.
@@ -50,9 +50,8 @@ pub struct Run {
     /// The `NCCL_*` variables that the log shows.
     #[serde(serialize_with = "only_decisive")]
     pub env: Env,
-    /// NCCL said that this system cannot do NVLS.
     #[serde(skip)]
-    pub nvls_unavailable: bool,
+    pub remarks: Remarks,
     /// The lower ceiling that nccl-tests chose for lack of GPU memory.
     pub reduced_max_bytes: Option<u64>,
     /// How many checks found wrong values, by the footer.

@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use super::copies::Copies;
 use super::line::{self, Library, Line, RankLine};
 use super::row::{Lead, RowReader};
-use super::{Cause, Clue, Failure, Outcome, Run};
+use super::{Cause, Clue, Failure, Outcome, Remarks, Run};
 use crate::text::one_line;
 
 /// Rows in one table.
@@ -86,6 +86,7 @@ pub struct TextParser {
     copies: Copies,
     /// NCCL can log a variable before the next launch prints its header.
     next_env: super::env::Env,
+    next_remarks: Remarks,
 }
 
 impl TextParser {
@@ -98,6 +99,10 @@ impl TextParser {
         if let Some(library) = library {
             self.read_library(library);
         }
+        match self.current.stage >= Stage::OutOfBounds {
+            true => self.next_remarks.note(line),
+            false => self.current.run.remarks.note(line),
+        };
         let rows = self.current.run.rows.len();
         ensure!(rows <= MOST_ROWS, "a table has more than {MOST_ROWS} rows");
         ensure!(
@@ -120,6 +125,7 @@ impl TextParser {
     fn close(&mut self) {
         let mut launch = std::mem::take(&mut self.current);
         self.current.run.env = std::mem::take(&mut self.next_env);
+        self.current.run.remarks = std::mem::take(&mut self.next_remarks);
         if !launch.is_blank() {
             launch.rows.abandon(&mut launch.run);
             launch
@@ -170,7 +176,6 @@ impl TextParser {
                 };
                 super::env::note(env, name, value);
             }
-            Library::NvlsUnavailable => run.nvls_unavailable = true,
             Library::Warning(text) => Clue::find(text).into_iter().for_each(|c| run.note_clue(c)),
             Library::Chatter => {}
         }

@@ -86,3 +86,13 @@ fn a_refusal_by_the_fabric_fails_at_once() {
     assert_eq!(fabric(3, 3).check(), warning("fabric-unclear"));
     assert_eq!(fabric(9, 0).check(), warning("fabric-unclear"));
 }
+
+#[test]
+fn a_gpu_that_the_check_itself_started_is_not_failed_for_still_joining() {
+    let mut node = fabric(2, 0);
+    node.facts.cold = (0..8).collect();
+    assert_eq!(node.check(), ["error cold-start"]);
+    let mut refused = fabric(3, 23);
+    refused.facts.cold = (0..8).collect();
+    assert_eq!(refused.check(), ["fail fabric"]);
+}

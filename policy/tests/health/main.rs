@@ -6,6 +6,7 @@ mod hardware;
 mod host;
 mod metrics;
 mod network;
+mod stalled;
 mod warden;
 
 use gpuwarden_policy::config::{Config, Source};

@@ -11,6 +11,7 @@ use gpuwarden_host::command::{End, poll};
 use gpuwarden_host::sys::die_with_parent;
 use gpuwarden_policy::bench::{Cause, Log};
 use gpuwarden_policy::nccl::env::Env;
+use gpuwarden_policy::nccl::{NodeFault, Remarks};
 use gpuwarden_policy::text::one_line;
 use serde::{Deserialize, Serialize};
 
@@ -202,7 +203,11 @@ fn listen(output: PipeReader, child: &Mutex<Child>, echo: bool, tell: impl Fn(Me
                 }
                 if log.note(&line) {
                     tell(Message::Logged(one_line(&line, 1000)));
-                } else if let Some((_, text)) = line.split_once("NCCL WARN ") {
+                }
+                if let Some((_, text)) = line.split_once("NCCL WARN ") {
+                    if NodeFault::reported_in(&line) == Some(NodeFault::NvlsBroken) {
+                        warning = Some(Remarks::failure_in(&line));
+                    }
                     warning.get_or_insert(one_line(text, 250));
                 } else if !line.contains("NCCL ") && last_words.len() < 200 {
                     last_words += &format!(" {line}");

@@ -1,5 +1,6 @@
 //! The GPUs, as NVML reports them.
 
+pub mod fabric;
 mod processes;
 mod queries;
 mod raw;
@@ -13,7 +14,7 @@ use std::time::Instant;
 use anyhow::{Result, bail};
 use gpuwarden_policy::config::Config;
 use gpuwarden_policy::finding::Finding;
-use gpuwarden_policy::gpu::{self, Context, End, Facts, Gpu, Memory};
+use gpuwarden_policy::gpu::{self, Context, End, Facts, Gpu, Memory, Reading};
 use gpuwarden_policy::units::Span;
 
 use super::Survey;
@@ -24,13 +25,15 @@ pub use usage::{usage, usage_beside};
 pub fn check(survey: &Survey, memory: &mut Memory) -> Vec<Finding> {
     let settings = &survey.config.settings.gpu;
     let deadline = Instant::now() + settings.timeout.0;
-    let facts = Facts {
+    let mut facts = Facts {
         load: system::load(),
         excluded: system::excluded(),
         confined: system::is_confined(),
         reading: reader::read(Depth::Health, deadline, &|| false),
         bus: system::bus(),
+        cold: Vec::new(),
     };
+    facts.cold = cold(&facts.reading.gpus);
     let leftovers = processes::leftovers(&facts.reading.gpus, survey.slurm, deadline);
     let context = Context {
         settings,
@@ -40,6 +43,28 @@ pub fn check(survey: &Survey, memory: &mut Memory) -> Vec<Finding> {
         now: survey.now,
     };
     gpu::judge(&facts, leftovers, context, memory)
+}
+
+/// A job may keep only some of the GPUs running, so they count as warm only if all are kept so.
+fn cold(gpus: &[Gpu]) -> Vec<u32> {
+    let waking = gpus.iter().filter(|gpu| gpu.may_have_just_started());
+    let mut waking: Vec<u32> = waking.map(|gpu| gpu.index).collect();
+    if !waking.is_empty() && processes::gpus_kept_running() >= gpus.len() {
+        waking.clear();
+    }
+    waking
+}
+
+fn brief(config: &Config, give_up: &dyn Fn() -> bool) -> Reading {
+    let deadline = Instant::now() + config.settings.gpu.timeout.0;
+    reader::read(Depth::Brief, deadline, give_up)
+}
+
+/// Which GPU is divided by MIG, as a clause. CUDA then shows fewer whole GPUs, or none.
+pub fn mig(config: &Config) -> Option<String> {
+    let gpus = brief(config, &|| false).gpus;
+    let divided = gpus.iter().find(|gpu| gpu.mig == Some(true))?;
+    Some(format!("MIG is on for {}", divided.title()))
 }
 
 /// What monitoring wants to know, for any user. Empty with no driver, and during a reload.

@@ -26,9 +26,7 @@ pub fn leftovers(gpus: &[Gpu], slurm: &Slurm, deadline: Instant) -> Vec<Finding>
     if leftovers::suspects(gpus, &table).is_empty() || gpuwarden_is_at_work() {
         return Vec::new();
     }
-    let everyone = entries("/proc");
-    let pids = everyone.iter().flat_map(|path| last_name(path).parse());
-    pids.for_each(|pid| add_lineage(&mut table, pid));
+    all_pids().for_each(|pid| add_lineage(&mut table, pid));
     let mut suspects = leftovers::suspects(gpus, &table);
     suspects.retain(|suspect| has_gpu_open(suspect.pid));
     if suspects.is_empty() {
@@ -84,9 +82,33 @@ pub fn examine(pid: u32) -> Option<Process> {
 
 /// In a container, a pid from the driver may be that of some other process.
 pub fn has_gpu_open(pid: u32) -> bool {
-    let descriptors = entries(format!("/proc/{pid}/fd"));
-    let mut files = descriptors.iter().flat_map(fs::read_link);
-    files.any(|file| file.to_string_lossy().starts_with("/dev/nvidia"))
+    open_devices(pid).next().is_some()
+}
+
+/// What follows /dev/nvidia in the name of each such file that it has open.
+fn open_devices(pid: u32) -> impl Iterator<Item = String> {
+    let descriptors = entries(format!("/proc/{pid}/fd")).into_iter();
+    let files = descriptors.flat_map(fs::read_link);
+    files.filter_map(|file| Some(file.to_str()?.strip_prefix("/dev/nvidia")?.to_owned()))
+}
+
+pub fn all_pids() -> impl Iterator<Item = u32> {
+    let everyone = entries("/proc").into_iter();
+    everyone.flat_map(|path| last_name(&path).parse())
+}
+
+/// How many GPUs some process keeps running. Only a GPU's own file does that, and a reader does
+/// not count, be it ours that has yet to die or one for the metrics.
+pub fn gpus_kept_running() -> usize {
+    let is_reader = |pid: &u32| {
+        let program = fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
+        last_name(&program).starts_with("gpuwarden")
+    };
+    let devices = all_pids()
+        .filter(|pid| !is_reader(pid))
+        .flat_map(open_devices);
+    let minors: BTreeSet<u32> = devices.flat_map(|name| name.parse()).collect();
+    minors.len()
 }
 
 /// Trying one of these locks, however briefly, could turn its rightful user away.

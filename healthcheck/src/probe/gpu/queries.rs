@@ -57,8 +57,8 @@ pub fn metrics(s: &mut Session, device: &Device) {
 }
 
 pub fn health(s: &mut Session, device: &Device) {
-    let mig = s.ask("MigMode", || device.mig_mode());
-    s.gpu.mig = mig.map(|mode| mode.current == DEVICE_MIG_ENABLE);
+    mig(s, device);
+    s.gpu.persistence = s.ask("PersistenceMode", || device.is_in_persistent_mode());
     (s.gpu.remap_pending, s.gpu.remap_failed) =
         s.ask("RemappedRows", || raw::remapping(device)).unzip();
     s.gpu.sram_threshold_exceeded = s.ask("SramEccErrorStatus", || raw::sram_threshold(device));
@@ -78,21 +78,33 @@ pub fn health(s: &mut Session, device: &Device) {
     s.gpu.pcie_replays = s
         .ask("PcieReplayCounter", || device.pcie_replay_counter())
         .map(u64::from);
+    // The links are read second, so that a GPU which has joined has had time to bring them up.
+    fabric(s, device);
     nvlink(s, device);
-    let fabric = s.ask("GpuFabricInfo", || raw::fabric(device));
-    s.gpu.fabric = fabric.filter(|fabric| fabric.state != GPU_FABRIC_STATE_NOT_SUPPORTED);
     compute_processes(s, device);
 }
 
-/// With the clients of an MPS server, which NVML may list apart from the server itself.
-pub fn processes(s: &mut Session, device: &Device) {
+pub fn brief(s: &mut Session, device: &Device) {
+    mig(s, device);
+    fabric(s, device);
     compute_processes(s, device);
+    // NVML may list the clients of an MPS server apart from the server itself.
     let clients = s.ask("MPSComputeRunningProcesses", || {
         device.mps_running_compute_processes()
     });
     if let Some(pids) = &mut s.gpu.compute_pids {
         pids.extend(clients.iter().flatten().map(|client| client.pid));
     }
+}
+
+fn mig(s: &mut Session, device: &Device) {
+    let mode = s.ask("MigMode", || device.mig_mode());
+    s.gpu.mig = mode.map(|mode| mode.current == DEVICE_MIG_ENABLE);
+}
+
+fn fabric(s: &mut Session, device: &Device) {
+    let fabric = s.ask("GpuFabricInfo", || raw::fabric(device));
+    s.gpu.fabric = fabric.filter(|fabric| fabric.state != GPU_FABRIC_STATE_NOT_SUPPORTED);
 }
 
 fn compute_processes(s: &mut Session, device: &Device) {

@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use gpuwarden_host::command::{self, Output, poll};
-use gpuwarden_host::{gpu_users, lease, lock, node};
+use gpuwarden_host::{lease, lock, node};
 use gpuwarden_policy::gpu::{End, Reading};
 use gpuwarden_policy::units::Span;
 use rustix::process::geteuid;
 
 use super::service::{Depth, Step};
-use super::system;
+use super::{processes, system};
 use crate::probe::child;
 
 /// `give_up` ends the wait early, as a change of the node's settings does.
@@ -75,7 +75,8 @@ fn attempt(depth: Depth, deadline: Instant, give_up: &dyn Fn() -> bool) -> Resul
             return Ok(ended(End::Stuck));
         }
     };
-    let reader = child::start("nvml", &[depth.word().to_owned()], Some(lock))?;
+    let args = [depth.word().to_owned(), left().as_millis().to_string()];
+    let reader = child::start("nvml", &args, Some(lock))?;
     let allowed = left();
     let output = reader.finish(Span(allowed), || lease::is_changing() || give_up())?;
     Ok(understand(&output, allowed))
@@ -88,7 +89,10 @@ fn understand(output: &Output, allowed: Duration) -> Reading {
         match step {
             Step::Calling(call, at) => last = Some((call, at)),
             Step::Driver(version) => reading.driver = Some(version),
-            Step::Read(gpu) => reading.gpus.push(*gpu),
+            Step::Read(gpu) => match reading.gpus.get_mut(gpu.index as usize) {
+                Some(earlier) => *earlier = *gpu,
+                None => reading.gpus.push(*gpu),
+            },
             Step::Refused(refusal) => end = Some(End::Refused(refusal)),
             Step::Done => end = Some(End::Complete),
         }
@@ -100,7 +104,7 @@ fn understand(output: &Output, allowed: Duration) -> Reading {
         (_, Some(end)) => end,
         (command::End::TimedOut(_), _) => End::TimedOut {
             stalled: allowed.saturating_sub(at),
-            cold: call.wakes && is_cold(),
+            cold: call.wakes && processes::gpus_kept_running() == 0,
             call,
         },
         (how, _) => {
@@ -113,15 +117,4 @@ fn understand(output: &Output, allowed: Duration) -> Reading {
         }
     };
     reading
-}
-
-/// A reader keeps no GPU running, be it ours that has yet to die or one for the metrics.
-fn is_cold() -> bool {
-    let is_reader = |pid: u32| {
-        let program = std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
-        node::last_name(&program).starts_with("gpuwarden")
-    };
-    gpu_users::all()
-        .iter()
-        .all(|user| user.group.is_some_and(is_reader))
 }

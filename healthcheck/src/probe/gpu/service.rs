@@ -3,21 +3,22 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use gpuwarden_host::command::poll;
 use gpuwarden_host::{lease, node};
-use gpuwarden_policy::gpu::{Call, Gpu, Refusal, nvml};
+use gpuwarden_policy::gpu::{Call, Fabric, Gpu, Refusal, nvml};
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 use serde::{Deserialize, Serialize};
 
-use super::queries;
+use super::{queries, raw};
 use crate::probe::child::tell;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
     Metrics,
     Health,
-    /// Only who computes on each GPU.
-    Processes,
+    /// What a benchmark must know first: the processes, MIG and the fabric.
+    Brief,
 }
 
 impl Depth {
@@ -25,7 +26,7 @@ impl Depth {
         match self {
             Depth::Metrics => "metrics",
             Depth::Health => "health",
-            Depth::Processes => "processes",
+            Depth::Brief => "brief",
         }
     }
 }
@@ -35,6 +36,7 @@ pub enum Step {
     /// With the time since the child began.
     Calling(Call, Duration),
     Driver(String),
+    /// A later reading of a GPU replaces an earlier one.
     Read(Box<Gpu>),
     Refused(Refusal),
     Done,
@@ -42,6 +44,7 @@ pub enum Step {
 
 pub type Answer<T> = Result<T, NvmlError>;
 
+/// The arguments are the depth, and the milliseconds until the parent's deadline.
 pub fn serve(args: &[String]) -> Result<()> {
     let began = Instant::now();
     // The parent has looked, but this process may have been slow to start.
@@ -66,15 +69,38 @@ pub fn serve(args: &[String]) -> Result<()> {
     announce(began, "nvmlDeviceGetCount", String::new(), true);
     match nvml.device_count() {
         Ok(count) => {
-            let mut depths = [Depth::Health, Depth::Processes].into_iter();
-            let depth = depths.find(|depth| args == [depth.word()]);
-            let depth = depth.unwrap_or(Depth::Metrics);
-            (0..count).for_each(|index| tell(&Step::Read(read(&nvml, index, depth, began).into())));
+            let mut depths = [Depth::Health, Depth::Brief].into_iter();
+            let depth = depths.find(|depth| args.first().is_some_and(|word| word == depth.word()));
+            let report = |index| {
+                let gpu = read(&nvml, index, depth.unwrap_or(Depth::Metrics), began);
+                tell(&Step::Read(gpu.clone().into()));
+                gpu
+            };
+            let mut waking: Vec<Gpu> = (0..count).map(report).collect();
+            waking.retain(Gpu::may_have_just_started);
+            if depth == Some(Depth::Health) && !waking.is_empty() {
+                let allowed = args.get(1).and_then(|ms| ms.parse().ok()).unwrap_or(0);
+                await_fabric(&nvml, &waking, began, Duration::from_millis(allowed) / 2);
+                waking.iter().for_each(|gpu| _ = report(gpu.index));
+            }
             tell(&Step::Done);
         }
         Err(error) => refuse("nvmlDeviceGetCount", error),
     }
     Ok(())
+}
+
+/// NVML keeps the GPUs running meanwhile. A new reader would start them, and their probes, afresh.
+fn await_fabric(nvml: &Nvml, gpus: &[Gpu], began: Instant, until: Duration) {
+    let is_joining = |gpu: &Gpu| {
+        announce(began, "nvmlDeviceGetGpuFabricInfo", gpu.title(), false);
+        let device = nvml.device_by_index(gpu.index);
+        let fabric = device.and_then(|device| raw::fabric(&device));
+        fabric.is_ok_and(Fabric::is_joining)
+    };
+    poll(until.saturating_sub(began.elapsed()), || {
+        (!gpus.iter().any(is_joining)).then_some(())
+    });
 }
 
 fn announce(began: Instant, name: &str, gpu: String, wakes: bool) {
@@ -91,7 +117,7 @@ fn read(nvml: &Nvml, index: u32, depth: Depth, began: Instant) -> Gpu {
     let mut session = Session { gpu, began };
     announce(began, OPEN, session.gpu.title(), true);
     match nvml.device_by_index(index) {
-        Ok(device) if depth == Depth::Processes => queries::processes(&mut session, &device),
+        Ok(device) if depth == Depth::Brief => queries::brief(&mut session, &device),
         Ok(device) => {
             queries::metrics(&mut session, &device);
             if depth == Depth::Health {

@@ -1,17 +1,13 @@
 //! Finding out who else computes on the GPUs.
 
 use std::collections::BTreeSet;
-use std::time::Instant;
 
-use gpuwarden_host::node::{entries, last_name};
 use gpuwarden_policy::config::Config;
 use gpuwarden_policy::gpu::usage::{Expected, Process, Usage};
 use gpuwarden_policy::gpu::{Gpu, nvml};
 use rustix::process::{Pid, getpgid};
 
-use super::processes::{examine, has_gpu_open};
-use super::reader;
-use super::service::Depth;
+use super::processes::{all_pids, examine, has_gpu_open};
 
 /// While no benchmark of ours runs. `give_up` ends the wait for NVML early.
 pub fn usage(config: &Config, give_up: &dyn Fn() -> bool) -> Usage {
@@ -54,8 +50,7 @@ fn expected(config: &Config, group: Option<u32>) -> Expected<'_> {
 }
 
 fn compute_pids(config: &Config, give_up: &dyn Fn() -> bool) -> Result<BTreeSet<u32>, String> {
-    let limit = config.settings.gpu.timeout;
-    let reading = reader::read(Depth::Processes, Instant::now() + limit.0, give_up);
+    let (reading, limit) = (super::brief(config, give_up), config.settings.gpu.timeout);
     if let Some(why) = super::why_unread(&reading.end, limit) {
         return Err(why);
     }
@@ -71,9 +66,10 @@ fn compute_pids(config: &Config, give_up: &dyn Fn() -> bool) -> Result<BTreeSet<
 }
 
 fn holders() -> Vec<Process> {
-    let everyone = entries("/proc");
-    let pids = everyone.iter().flat_map(|path| last_name(path).parse());
-    pids.filter(|pid| has_gpu_open(*pid)).map(process).collect()
+    all_pids()
+        .filter(|pid| has_gpu_open(*pid))
+        .map(process)
+        .collect()
 }
 
 fn process(pid: u32) -> Process {

@@ -1,0 +1,20 @@
+//! The checks that are set up on this node, and yet measure nothing.
+
+use gpuwarden_policy::doctor::{CHECK, ConfigState};
+use gpuwarden_policy::finding::Finding;
+
+use super::Host;
+use crate::state;
+
+/// Without the node's config there is no validity to go by, and doctor reports the config instead.
+pub fn warnings(host: &Host) -> Vec<Finding> {
+    if !matches!(host.state, ConfigState::Loaded) {
+        return Vec::new();
+    }
+    let for_doctor = |warning| Finding {
+        check: CHECK.to_owned(),
+        ..warning
+    };
+    let stalled = state::stalled_checks(&host.config);
+    stalled.into_iter().map(for_doctor).collect()
+}
