@@ -90,8 +90,9 @@ test: test-build
 	$(CARGO) test --locked --workspace --exclude gpuwarden-tests
 ifneq ($(wildcard ../shared/corpus),)
 	$(CARGO) test --locked --workspace --exclude gpuwarden-tests --test corpus -- --ignored
+	$(SCENARIOS) --ignored recordings::
 else
-	@echo "Not run: the tests on real nccl-tests logs, which need ../shared/corpus"
+	@echo "Not run: the tests on real nccl-tests logs and on recordings of real GPUs, which need ../shared/corpus"
 endif
 	$(SCENARIOS)
 

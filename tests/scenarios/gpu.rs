@@ -3,6 +3,7 @@
 mod cold_start;
 mod hangs;
 mod processes;
+mod recordings;
 
 use gpuwarden_tests::sim::{Health, NvmlEffect, Presence};
 use serde_json::Value;

@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 
 use gpuwarden_tests::c_functions;
-use gpuwarden_tests::sim::Architecture::{Ampere, Volta};
+use gpuwarden_tests::sim::Architecture::{Ampere, Turing, Volta};
 
 use crate::constants::*;
 use crate::node::{Answer, Device, require};
@@ -25,7 +25,11 @@ pub fn enabled(on: bool) -> u32 {
 /// From Ampere on, rows are remapped instead.
 fn retiring(call: &str, device: nvmlDevice_t) -> Answer<Device> {
     let gpu = Device::of(call, device)?;
-    require(gpu.architecture() == Volta, ERROR_NOT_SUPPORTED).map(|()| gpu)
+    require(
+        matches!(gpu.architecture(), Volta | Turing),
+        ERROR_NOT_SUPPORTED,
+    )
+    .map(|()| gpu)
 }
 
 fn retired_pages(call: &str, device: nvmlDevice_t, cause: u32) -> Answer<Vec<u64>> {

@@ -11,7 +11,7 @@ use crate::types::*;
 
 fn link_state(gpu: &Device, link: u32) -> Answer<u32> {
     let links = match gpu.architecture() {
-        Consumer => 0,
+        Consumer | Turing | Ada => 0,
         Volta => 6,
         Ampere => 12,
         Hopper | Blackwell => 18,
@@ -48,7 +48,7 @@ fn field(gpu: &Device, id: u32, scope: u32) -> Answer<(u32, nvmlValue_t)> {
     };
     match id {
         FI_DEV_MEMORY_TEMP if gpu.architecture() == Consumer => Err(ERROR_NOT_SUPPORTED),
-        FI_DEV_MEMORY_TEMP => small(40 + gpu.index as u32),
+        FI_DEV_MEMORY_TEMP => small(gpu.identity().memory_celsius.ok_or(ERROR_NOT_SUPPORTED)?),
         FI_DEV_GET_GPU_RECOVERY_ACTION if *gpu.state.installed_driver >= *"565" => {
             small(health.recovery_action)
         }
@@ -90,7 +90,7 @@ c_functions! {
         let is_probing = SESSIONS.lock().unwrap().iter().any(|files| files.is_probing(gpu.index));
         // The status means nothing until the state is "completed".
         let (state, status) = match gpu.state.fabric_is_ready() && !is_probing {
-            _ if gpu.is_card() => (GPU_FABRIC_STATE_NOT_SUPPORTED, u32::MAX),
+            _ if gpu.is_card() || gpu.identity().lacks_fabric => (GPU_FABRIC_STATE_NOT_SUPPORTED, u32::MAX),
             false => (GPU_FABRIC_STATE_IN_PROGRESS, u32::MAX),
             true => (GPU_FABRIC_STATE_COMPLETED, gpu.health().fabric_status),
         };

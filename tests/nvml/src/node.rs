@@ -5,7 +5,9 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use gpuwarden_tests::sim::{Architecture, HOME, Health, NvmlEffect, NvmlFiles, Presence, State};
+use gpuwarden_tests::sim::{
+    Architecture, HOME, Health, Identity, NvmlEffect, NvmlFiles, Presence, State,
+};
 
 use crate::constants::*;
 use crate::types::nvmlDevice_t;
@@ -69,7 +71,20 @@ impl Device {
             state.health[index].presence != Presence::Lost,
             ERROR_GPU_IS_LOST,
         )?;
+        let mut lacking = state
+            .recorded
+            .get(index)
+            .into_iter()
+            .flat_map(|gpu| &gpu.unsupported);
+        require(
+            !lacking.any(|name| call.starts_with(name)),
+            ERROR_NOT_SUPPORTED,
+        )?;
         Ok(Device { state, index })
+    }
+
+    pub fn identity(&self) -> Identity {
+        self.state.identity(self.index)
     }
 
     pub fn health(&self) -> &Health {

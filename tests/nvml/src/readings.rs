@@ -1,4 +1,4 @@
-//! What monitoring reads, and who is using a GPU. The figures are invented.
+//! What monitoring reads, and who is using a GPU. The figures are invented, or recorded.
 
 use gpuwarden_tests::c_functions;
 use gpuwarden_tests::sim::{Architecture, Client};
@@ -30,8 +30,8 @@ c_functions! {
     fn nvmlDeviceGetClockInfo(device: nvmlDevice_t, kind: u32, megahertz: *mut u32) {
         let gpu = Device::of(call, device)?;
         put(megahertz, match kind {
-            CLOCK_GRAPHICS => 345,
-            CLOCK_SM => 360,
+            CLOCK_GRAPHICS => gpu.identity().graphics_mhz,
+            CLOCK_SM => gpu.identity().sm_mhz,
             CLOCK_MEM => gpu.state.gpus[gpu.index].application_clocks.0,
             CLOCK_VIDEO => 765,
             _ => return Err(ERROR_INVALID_ARGUMENT),
@@ -45,12 +45,11 @@ c_functions! {
     fn nvmlDeviceGetTemperature(device: nvmlDevice_t, sensor: u32, degrees: *mut u32) {
         let gpu = Device::of(call, device)?;
         require(sensor == TEMPERATURE_GPU, ERROR_INVALID_ARGUMENT)?;
-        put(degrees, 30 + gpu.index as u32)
+        put(degrees, gpu.identity().celsius)
     }
 
     fn nvmlDeviceGetPowerUsage(device: nvmlDevice_t, milliwatts: *mut u32) {
-        Device::of(call, device)?;
-        put(milliwatts, 71_500)
+        put(milliwatts, (Device::of(call, device)?.identity().watts * 1000.0).round() as u32)
     }
 
     fn nvmlDeviceGetEnforcedPowerLimit(device: nvmlDevice_t, milliwatts: *mut u32) {
@@ -65,10 +64,11 @@ c_functions! {
     }
 
     fn nvmlDeviceGetMemoryInfo_v2(device: nvmlDevice_t, memory: *mut nvmlMemory_v2_t) {
-        let users = compute_processes(Device::of(call, device)?.index);
+        let gpu = Device::of(call, device)?;
+        let (users, identity) = (compute_processes(gpu.index), gpu.identity());
         let version = get(memory.cast())?;
         require(version == MEMORY_V2, ERROR_ARGUMENT_VERSION_MISMATCH)?;
-        let (total, reserved) = (81_559 * MIB, 480 * MIB);
+        let (total, reserved) = (identity.memory_mib * MIB, identity.reserved_mib * MIB);
         let used = users.iter().map(|process| process.usedGpuMemory).sum();
         let free = (total - reserved).saturating_sub(used);
         put(memory, nvmlMemory_v2_t { version, total, reserved, free, used })

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use gpuwarden_tests::c_functions;
 use gpuwarden_tests::sim::abi::Char;
-use gpuwarden_tests::sim::{NvmlFiles, Presence, State, gpu_uuid, loaded_driver, pci_bus};
+use gpuwarden_tests::sim::{NvmlFiles, Presence, State, loaded_driver};
 
 use crate::constants::*;
 use crate::node::{Answer, Device, SESSIONS, enter, initialized, require};
@@ -73,7 +73,10 @@ c_functions! {
         let address = get_text(address)?;
         let numbers = address.split([':', '.']).map(|part| u32::from_str_radix(part, 16));
         let numbers: Vec<u32> = numbers.collect::<Result<_, _>>().or(Err(ERROR_INVALID_ARGUMENT))?;
-        let is_there = |at: &usize| numbers == [0, pci_bus(*at), 0, 0];
+        let is_there = |at: &usize| {
+            let slot = state.identity(*at).address;
+            numbers == [slot.domain, slot.bus, slot.device, 0]
+        };
         let at = listed(&state).into_iter().find(is_there).ok_or(ERROR_NOT_FOUND)?;
         put(device, handle(&*enter(call, Some(at))?, at)?)
     }
@@ -84,19 +87,20 @@ c_functions! {
     }
 
     fn nvmlDeviceGetUUID(device: nvmlDevice_t, uuid: *mut Char, length: u32) {
-        put_text(uuid, length, &gpu_uuid(Device::of(call, device)?.index))
+        put_text(uuid, length, &Device::of(call, device)?.identity().uuid)
     }
 
     fn nvmlDeviceGetPciInfo_v3(device: nvmlDevice_t, pci: *mut nvmlPciInfo_t) {
-        let bus = pci_bus(Device::of(call, device)?.index);
+        let gpu = Device::of(call, device)?.identity();
+        let slot = format!("{}.0", gpu.address).to_uppercase();
         put(pci, nvmlPciInfo_t {
-            busIdLegacy: padded(&format!("0000:{bus:02X}:00.0")),
-            domain: 0,
-            bus,
-            device: 0,
-            pciDeviceId: 0x2330_10de,
+            busIdLegacy: padded(&slot),
+            domain: gpu.address.domain,
+            bus: gpu.address.bus,
+            device: gpu.address.device,
+            pciDeviceId: gpu.pci_id,
             pciSubSystemId: 0x16c1_10de,
-            busId: padded(&format!("00000000:{bus:02X}:00.0")),
+            busId: padded(&format!("0000{slot}")),
         })
     }
 }

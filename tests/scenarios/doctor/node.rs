@@ -114,7 +114,10 @@ fn what_would_keep_the_driver_from_being_reloaded_is_named_unless_no_reload_is_n
     hold_as("slurmd", "/system.slice/slurmd.service");
     node.sim(|state| state.installed_driver = "590.10.01".into());
     doctor(node).finds(&["warn driver-held slurmd", "warn driver-differs"]);
-    node.write("/proc/driver/nvidia/gpus/0000:18:00.0/numa_status", "Node: 1");
+    node.write(
+        "/proc/driver/nvidia/gpus/0000:18:00.0/numa_status",
+        "Node: 1",
+    );
     doctor(node).finds(&["fail no-reload"]);
 
     node.sim(|state| {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::time::{ClockId, clock_gettime};
 
-use super::{HOME, PcieLink, Presence, State, gpu_uuid};
+use super::{HOME, PcieLink, Presence, State};
 
 /// How long a link stays awake after a copy.
 const LINGER_SECONDS: f64 = 0.5;
@@ -60,7 +60,10 @@ impl State {
         };
         let find = |word: &str| match word.trim().parse::<usize>() {
             Ok(number) => usable.get(number).copied(),
-            Err(_) => usable.iter().copied().find(|at| gpu_uuid(*at) == word),
+            Err(_) => usable
+                .iter()
+                .copied()
+                .find(|at| self.identity(*at).uuid == word),
         };
         // The list ends at its first bad entry.
         list.split(',').map_while(find).collect()

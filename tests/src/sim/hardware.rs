@@ -83,12 +83,14 @@ pub struct NvmlFault {
     pub effect: NvmlEffect,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Architecture {
     /// A GeForce, with no ECC and no links.
     Consumer,
     Volta,
+    Turing,
     Ampere,
+    Ada,
     Hopper,
     Blackwell,
 }
@@ -104,6 +106,9 @@ impl State {
     }
 
     pub fn architecture(&self, index: usize) -> Architecture {
+        if let Some(recorded) = self.recorded.get(index).and_then(|gpu| gpu.architecture) {
+            return recorded;
+        }
         let is = |name: &str| self.model_of(index).contains(name);
         match () {
             () if is("V100") => Architecture::Volta,
@@ -116,7 +121,9 @@ impl State {
 
     /// A card in a slot, with no bridge and no switch.
     pub fn is_card(&self, index: usize) -> bool {
+        use Architecture::{Ada, Turing};
         self.model_of(index).to_uppercase().contains("PCIE")
+            || matches!(self.architecture(index), Turing | Ada)
     }
 
     pub fn fabric_is_ready(&self) -> bool {

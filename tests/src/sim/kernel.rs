@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{CWD, FileType, makedev, mknodat};
 
-use super::{State, pci_bus, profiling};
+use super::{State, profiling};
 
 const PARAMS: &str = "/proc/driver/nvidia/params";
 
@@ -72,12 +72,12 @@ pub fn find(name: &str) -> Result<&'static Module> {
     found.with_context(|| format!("FATAL: Module {name} not found"))
 }
 
-fn bus_id(index: usize) -> String {
-    format!("0000:{:02x}:00.0", pci_bus(index))
+fn bus_id(state: &State, index: usize) -> String {
+    format!("{}.0", state.identity(index).address)
 }
 
-fn slot(index: usize) -> PathBuf {
-    Path::new("/sys/bus/pci/devices").join(bus_id(index))
+fn slot(state: &State, index: usize) -> PathBuf {
+    Path::new("/sys/bus/pci/devices").join(bus_id(state, index))
 }
 
 pub fn write(path: impl AsRef<Path>, text: impl AsRef<[u8]>) -> Result<()> {
@@ -103,7 +103,7 @@ pub fn boot(state: &mut State) -> Result<()> {
     state.reset_gpus();
     state.dcgm_paused = false;
     // A test may have taken some out.
-    (0..state.health.len()).for_each(|index| _ = fs::remove_dir_all(slot(index)));
+    (0..state.health.len()).for_each(|index| _ = fs::remove_dir_all(slot(state, index)));
     for (path, value) in [
         (
             "/proc/sys/kernel/random/boot_id",
@@ -156,8 +156,9 @@ fn renumber_uvm() -> Result<()> {
 pub fn add_devices(state: &State) -> Result<()> {
     for index in 0..state.gpus.len() {
         add_device(&format!("/dev/nvidia{index}"), 0o666)?;
-        for (name, value) in [("vendor", "10de"), ("device", "2330"), ("class", "030200")] {
-            write(slot(index).join(name), format!("0x{value}\n"))?;
+        let device = format!("{:04x}", state.identity(index).pci_id >> 16);
+        for (name, value) in [("vendor", "10de"), ("device", &device), ("class", "030200")] {
+            write(slot(state, index).join(name), format!("0x{value}\n"))?;
         }
     }
     add_device("/dev/nvidiactl", 0o666)?;
@@ -257,7 +258,7 @@ fn publish_driver(state: &State, options: &BTreeMap<&str, &str>) -> Result<()> {
     }
     write(PARAMS, options.iter().map(line).collect::<String>())?;
     for index in 0..state.gpus.len() {
-        let (bus_id, model) = (bus_id(index), state.model_of(index));
+        let (bus_id, model) = (bus_id(state, index), state.model_of(index));
         let information =
             format!("Model: \t\t {model}\nBus Location: \t {bus_id}\nDevice Minor: \t {index}\n");
         write(

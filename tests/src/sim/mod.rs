@@ -10,6 +10,7 @@ mod compute;
 mod devices;
 mod events;
 mod hardware;
+mod identity;
 mod kernel;
 mod modprobe;
 pub mod nccl_env;
@@ -17,6 +18,7 @@ mod nccl_release;
 mod nccl_tests;
 mod nvidia_smi;
 mod profiling;
+mod recording;
 pub mod routes;
 mod state;
 mod systemctl;
@@ -34,8 +36,10 @@ pub use devices::{note_host_copy, now};
 pub use hardware::{
     Architecture, EccCount, Health, NvmlEffect, NvmlFault, Presence, gpu_uuid, pci_bus,
 };
+pub use identity::{Identity, PciAddress};
 pub use nccl_release::{NVLS_SOURCE, OfiPlugin};
 pub use nccl_tests::Benchmark;
+pub use recording::Recording;
 pub use state::{Effect, Fault, Gpu, Service, State};
 
 type Tool = fn(&[&str]) -> Result<u8>;

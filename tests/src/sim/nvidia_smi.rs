@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{State, gpu_uuid as uuid, modprobe, with_state};
+use super::{State, modprobe, with_state};
 
 pub fn main(args: &[&str]) -> Result<u8> {
     let options: Vec<(&str, &str)> = args
@@ -16,8 +16,9 @@ pub fn main(args: &[&str]) -> Result<u8> {
             .iter()
             .find(|(name, _)| *name == "--id")
             .map(|(_, id)| *id);
-        let is_chosen =
-            |index: &usize| id.is_none_or(|id| id == uuid(*index) || id == index.to_string());
+        let is_chosen = |index: &usize| {
+            id.is_none_or(|id| id == state.identity(*index).uuid || id == index.to_string())
+        };
         let chosen: Vec<usize> = (0..state.gpus.len()).filter(is_chosen).collect();
         ensure!(!chosen.is_empty(), "No devices were found");
         for index in chosen {
@@ -41,7 +42,7 @@ fn field(state: &State, index: usize, name: &str) -> Result<String> {
     let gpu = &state.gpus[index];
     let either = |on: bool, yes: &str, no: &str| if on { yes } else { no }.to_owned();
     Ok(match name {
-        "uuid" => uuid(index),
+        "uuid" => state.identity(index).uuid,
         "name" => state.model_of(index).to_owned(),
         "mig.mode.current" => either(gpu.mig, "Enabled", "Disabled"),
         "persistence_mode" => either(gpu.persistence, "Enabled", "Disabled"),

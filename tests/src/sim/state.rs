@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Benchmark, Compute, CudaFault, Health, Network, NvmlFault, Software};
+use super::{Benchmark, Compute, CudaFault, Health, Identity, Network, NvmlFault, Software};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct State {
@@ -15,6 +15,8 @@ pub struct State {
     pub gpus: Vec<Gpu>,
     /// Of each GPU.
     pub health: Vec<Health>,
+    /// Of each GPU, on a node that was loaded from a recording.
+    pub recorded: Vec<Identity>,
     pub nvml_faults: Vec<NvmlFault>,
     /// Of each GPU.
     pub compute: Vec<Compute>,
@@ -152,6 +154,7 @@ impl State {
             model: "NVIDIA H100 80GB HBM3".into(),
             gpus: vec![Gpu::default(); gpus],
             health: vec![Health::default(); gpus],
+            recorded: Vec::new(),
             nvml_faults: Vec::new(),
             compute: vec![Compute::default(); gpus],
             cuda_faults: Vec::new(),

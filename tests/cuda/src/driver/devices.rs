@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use gpuwarden_tests::c_functions;
 use gpuwarden_tests::sim::abi::Char;
-use gpuwarden_tests::sim::{Architecture, Client, State, loaded_driver, pci_bus};
+use gpuwarden_tests::sim::{Architecture, Client, State, loaded_driver};
 
 use super::constants::*;
 use super::context::{CONTEXTS, CURRENT, Context};
@@ -72,8 +72,8 @@ c_functions! {
 
     fn cuDeviceGetPCIBusId(address: *mut Char, room: i32, device: i32) {
         let gpu = find(device)?.gpu;
-        enter_on(call, Some(gpu))?;
-        put_text(address, room, &format!("0000:{:02X}:00.0", pci_bus(gpu)), INVALID_VALUE)
+        let slot = enter_on(call, Some(gpu))?.identity(gpu).address;
+        put_text(address, room, &format!("{slot}.0").to_uppercase(), INVALID_VALUE)
     }
 
     fn cuDeviceGetAttribute(value: *mut i32, attribute: u32, device: i32) {
@@ -81,7 +81,9 @@ c_functions! {
         let multiprocessors = match enter_on(call, Some(gpu))?.architecture(gpu) {
             Architecture::Consumer => 128,
             Architecture::Volta => 80,
+            Architecture::Turing => 40,
             Architecture::Ampere => 108,
+            Architecture::Ada => 142,
             Architecture::Hopper => 132,
             Architecture::Blackwell => 148,
         };

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::nccl_env::{Log, hostname};
 use super::routes::{Endpoint, log_connection, refusal, ring_connections};
-use super::{Client, Compute, NVLS_SOURCE, State, with_state};
+use super::{Client, Compute, NVLS_SOURCE, PciAddress, State, with_state};
 use figures::{TESTS, Test};
 use flags::Flags;
 use job::Job;
@@ -43,6 +43,7 @@ struct Process {
 struct Rank {
     device: usize,
     model: String,
+    address: PciAddress,
     memory_bytes: u64,
     corrupts: bool,
     endpoint: Endpoint,
@@ -108,6 +109,7 @@ fn own_process(state: &State, flags: &Flags, job: &Job) -> Run<Process> {
         Rank {
             device,
             model: state.model_of(gpu).into(),
+            address: state.identity(gpu).address,
             memory_bytes: compute.memory_bytes,
             corrupts: compute.corrupts_sends || compute.corrupts_memory,
             endpoint: Endpoint::new(state, gpu),

@@ -3,7 +3,6 @@
 use super::Process;
 use super::figures::Test;
 use super::flags::Flags;
-use crate::sim::pci_bus;
 use crate::sim::routes::Endpoint;
 
 pub fn print_devices(program: &str, flags: &Flags, processes: &[Process]) {
@@ -33,9 +32,9 @@ pub fn print_devices(program: &str, flags: &Flags, processes: &[Process]) {
         .iter()
         .flat_map(|p| p.gpus.iter().map(move |gpu| (p, gpu)));
     for (rank, (Process { pid, host, .. }, gpu)) in ranks.enumerate() {
-        let (device, bus, model) = (gpu.device, pci_bus(gpu.endpoint.gpu), &gpu.model);
+        let (device, address, model) = (gpu.device, gpu.address, &gpu.model);
         println!(
-            "#  Rank {rank:2} Group  0 Pid {pid:6} on {host:>10} device {device:2} [0000:{bus:02x}:00] {model}"
+            "#  Rank {rank:2} Group  0 Pid {pid:6} on {host:>10} device {device:2} [{address}] {model}"
         );
     }
 }
