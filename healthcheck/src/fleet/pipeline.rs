@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use gpuwarden_host::{config, node};
 use gpuwarden_policy::finding::{Finding, Verdict};
-use gpuwarden_policy::nccl::env::Env;
+use gpuwarden_policy::nccl::env::{self, Env};
 use gpuwarden_policy::stragglers::{
     self, Direction, Exchange, Heatmap, Inquiry, Layout, Rail, Round, Settings,
 };
@@ -48,11 +48,7 @@ pub fn serve(args: &[String]) -> Result<()> {
     }
     std::thread::sleep(settings.start_delay.0);
     let end = Instant::now() + settings.timeout.0;
-    let Some(mut team) = rig.team(
-        [&gpuwarden_policy::nccl::env::rails()],
-        Span(settings.timeout.0 + GRACE),
-    )?
-    else {
+    let Some(mut team) = rig.team([&env::rails()], Span(settings.timeout.0 + GRACE))? else {
         return Ok(());
     };
     team.deadline = Some(end + GRACE);
