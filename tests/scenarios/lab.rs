@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use gpuwarden_tests::lab::wait_for;
+
 use crate::*;
 
 #[test]
@@ -66,4 +68,22 @@ fn missing_programs_refuse_nvperf_jobs_and_drain_nothing() {
         "cannot run /usr/bin/gpuwarden-prolog",
     );
     assert_eq!(cluster.node(1).drain_reason(), None);
+}
+
+#[test]
+fn accounting_is_enforced_and_starts_afresh_in_each_cluster() {
+    for _ in 0..2 {
+        let cluster = cluster(1, "");
+        let login = &cluster.controller;
+        assert_eq!(login.ok("sacct -a -n"), "");
+        has(
+            cluster.alice("srun --account=ops true").out,
+            "Invalid account",
+        );
+        cluster.sbatch_as("bob", "", "true").completes();
+        wait_for("the job's record", || {
+            login.ok("sacct -aXnP -o User,Account,State") == "bob|research|COMPLETED"
+        });
+        login.ok("sacctmgr -i delete user bob");
+    }
 }

@@ -8,7 +8,7 @@ fn each_setting_of_slurm_conf_is_found_with_a_fix_that_keeps_the_sites_own_value
     let (node, login) = (cluster.node(1), &cluster.controller);
     reconfigure(
         &cluster,
-        "PrologFlags=Serial\nBatchStartTimeout=\nPrologEpilogTimeout=60\nHealthCheckProgram=\nHealthCheckInterval=\nPreemptMode=GANG",
+        "PrologFlags=Serial\nBatchStartTimeout=\nPrologEpilogTimeout=60\nHealthCheckProgram=\nHealthCheckInterval=\nPreemptMode=REQUEUE,GANG",
     );
     for machine in [node, login] {
         doctor(machine)
@@ -25,7 +25,7 @@ fn each_setting_of_slurm_conf_is_found_with_a_fix_that_keeps_the_sites_own_value
     script(node, "/usr/sbin/nhc", "true");
     reconfigure(
         &cluster,
-        "PrologFlags=Alloc\nBatchStartTimeout=300\nPrologEpilogTimeout=300\nPreemptMode=\nHealthCheckProgram=/usr/sbin/nhc\nHealthCheckInterval=0\nHealthCheckNodeState=IDLE",
+        "PrologFlags=Alloc\nBatchStartTimeout=300\nPrologEpilogTimeout=300\nPreemptMode=REQUEUE\nHealthCheckProgram=/usr/sbin/nhc\nHealthCheckInterval=0\nHealthCheckNodeState=IDLE",
     );
     doctor(node).finds(&[
         "warn prolog-flags PrologFlags",
@@ -131,6 +131,6 @@ fn gpus_that_other_jobs_can_open_are_a_problem_unless_nvperf_jobs_are_alone() {
     doctor(node).finds(&["warn devices-unconstrained"]);
     node.ok("scontrol update partitionname=gpu oversubscribe=exclusive");
     doctor(node).finds(&["warn devices-unconstrained"]);
-    node.ok("scontrol update partitionname=debug oversubscribe=exclusive");
+    node.ok("for name in debug scavenger; do scontrol update partitionname=$name oversubscribe=exclusive; done");
     doctor(node).finds(&[]);
 }

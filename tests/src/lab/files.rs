@@ -1,4 +1,4 @@
-//! The files that all machines of a cluster share: Slurm's config, gpuwarden and the simulator.
+//! The files that all machines of a cluster share: its config, gpuwarden and the simulator.
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 
-use super::Setup;
+use super::{Setup, slurm_conf};
 use crate::sim;
 
 const WORKSPACE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
@@ -24,7 +24,7 @@ pub static BUILD: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 /// The root of the system whose Slurm the machines run. The plugin must be built for it.
-static SYSTEM: LazyLock<PathBuf> =
+pub(super) static SYSTEM: LazyLock<PathBuf> =
     LazyLock::new(|| std::env::var_os("GPUWARDEN_SYSTEM").map_or("/".into(), PathBuf::from));
 
 /// One copy of the programs for all clusters to link to, as debug builds are large. No machine
@@ -60,7 +60,7 @@ pub fn make(arguments: &[&str]) {
         .args(arguments));
 }
 
-fn run(command: &mut Command) -> String {
+pub(super) fn run(command: &mut Command) -> String {
     let output = command.current_dir(WORKSPACE).output();
     let output = output.unwrap_or_else(|error| panic!("{command:?}: {error}; run `make deps`"));
     assert!(
@@ -106,7 +106,8 @@ impl Drop for Folder {
     }
 }
 
-pub fn write(lab: &Path, setup: &Setup) {
+/// What any machine needs to start, with no Slurm config and no programs of ours.
+pub(super) fn write_bare(lab: &Path) {
     rustix::process::umask(0o022.into());
     let root = lab.join("root");
     for folder in [
@@ -125,7 +126,11 @@ pub fn write(lab: &Path, setup: &Setup) {
     fs::set_permissions(lab.join("work"), PermissionsExt::from_mode(0o1777)).unwrap();
     fs::write(lab.join("init.sh"), include_str!("init.sh")).unwrap();
     symlink(&*SYSTEM, lab.join("system")).unwrap();
+}
 
+pub fn write(lab: &Path, setup: &Setup) {
+    write_bare(lab);
+    let root = lab.join("root");
     let parts = ["simulator", "gpuwarden"];
     for part in &parts[..if setup.installed { 2 } else { 1 }] {
         let files = STAGE.path.join(part).join("usr");
@@ -139,30 +144,12 @@ pub fn write(lab: &Path, setup: &Setup) {
         .unwrap();
     }
 
-    let names: Vec<String> = (1..=setup.gpu_nodes + setup.cpu_nodes)
-        .map(|i| format!("n{i}"))
-        .collect();
-    let gres = match setup.gpu_nodes {
-        0 => String::new(),
-        last => format!("NodeName=n[1-{last}] Name=gpu File=/dev/nvidia[0-7]"),
-    };
-    for (name, text) in [
-        (
-            "hosts",
-            format!("127.0.0.1 localhost ctl {}", names.join(" ")),
-        ),
-        ("nccl.conf", String::new()),
-        ("slurm/slurm.conf", slurm_conf(lab, setup)),
-        ("slurm/plugstack.conf", setup.plugstack.clone()),
-        (
-            "slurm/job_submit.lua",
-            setup.job_submit.clone().unwrap_or_default(),
-        ),
-        ("slurm/gres.conf", gres),
-        ("slurm/topology.conf", topology_conf(&names, setup)),
-        ("slurm/cgroup.conf", cgroup_conf().to_owned()),
-    ] {
-        fs::write(root.join("etc").join(name), text + "\n").unwrap();
+    let names = Vec::from_iter((1..=setup.gpu_nodes + setup.cpu_nodes).map(|i| format!("n{i}")));
+    let hosts = format!("127.0.0.1 localhost ctl {}\n", names.join(" "));
+    fs::write(root.join("etc/hosts"), hosts).unwrap();
+    fs::write(root.join("etc/nccl.conf"), "\n").unwrap();
+    for (name, text) in slurm_conf::files(lab, &names, setup) {
+        fs::write(root.join("etc/slurm").join(name), text + "\n").unwrap();
     }
 }
 
@@ -175,86 +162,4 @@ pub fn library_path(name: &str) -> PathBuf {
         "/usr/lib64".into()
     };
     folder.join(name)
-}
-
-/// Keeps slurmd off the host's cgroups. Releases before 24.05 have no such switch, nor need one.
-fn cgroup_conf() -> &'static str {
-    static VERSION: LazyLock<String> = LazyLock::new(|| {
-        run(Command::new("/usr/sbin/chroot")
-            .arg(&*SYSTEM)
-            .args(["/usr/sbin/slurmd", "-V"]))
-    });
-    let release = VERSION.split_whitespace().last().unwrap_or_default();
-    if release >= "24.05" {
-        "CgroupPlugin=disabled"
-    } else {
-        ""
-    }
-}
-
-fn topology_conf(names: &[String], setup: &Setup) -> String {
-    let leaves = names.chunks(setup.nodes_per_switch.unwrap_or(usize::MAX));
-    let spine = format!("SwitchName=spine Switches=leaf[1-{}]", leaves.len());
-    let leaf = |(number, nodes): (usize, &[String])| {
-        format!("SwitchName=leaf{number} Nodes={}\n", nodes.join(","))
-    };
-    (1..).zip(leaves).map(leaf).collect::<String>() + &spine
-}
-
-fn slurm_conf(lab: &Path, setup: &Setup) -> String {
-    let lab = lab.display();
-    let node = |index: usize| {
-        let gres = if index <= setup.gpu_nodes {
-            "Gres=gpu:8"
-        } else {
-            ""
-        };
-        format!(
-            "NodeName=n{index} NodeAddr=127.0.0.1 Port={} CPUs=8 RealMemory=1000 {gres} \
-             Features=nvperf,nvperf2,perf,h100,ib,site1,site2\n",
-            17000 + index
-        )
-    };
-    let nodes: String = (1..=setup.gpu_nodes + setup.cpu_nodes).map(node).collect();
-    let (extra, prolog_flags, credential_seconds) = (
-        &setup.slurm_conf,
-        setup.prolog_flags,
-        setup.credential_seconds,
-    );
-    let job_submit = setup
-        .job_submit
-        .as_ref()
-        .map_or("", |_| "JobSubmitPlugins=lua");
-    let topology = setup
-        .nodes_per_switch
-        .map_or("", |_| "TopologyPlugin=topology/tree");
-    format!(
-        "ClusterName=lab
-SlurmctldHost=ctl(127.0.0.1)
-SlurmUser=root
-AuthInfo=cred_expire={credential_seconds}
-StateSaveLocation={lab}/state
-SlurmctldPidFile=/run/slurmctld.pid
-SlurmctldLogFile={lab}/ctl/slurm.log
-SlurmdPidFile=/run/slurmd.pid
-SlurmdLogFile={lab}/%n/slurm.log
-SlurmdSpoolDir=/var/spool/slurmd
-SlurmdParameters=config_overrides
-ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
-MpiDefault=none
-MailProg=/bin/true
-SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
-SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1
-ReturnToService=2
-GresTypes=gpu
-{prolog_flags}
-{job_submit}
-{topology}
-BatchStartTimeout=300
-{nodes}PartitionName=gpu Nodes=ALL Default=YES State=UP
-PartitionName=debug Nodes=ALL State=UP
-{extra}"
-    )
 }

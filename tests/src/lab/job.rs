@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 
-use super::{Cluster, wait_for};
+use super::{Cluster, wait_closely};
 
 pub struct Job<'a> {
     cluster: &'a Cluster,
@@ -59,7 +59,7 @@ impl<'a> Job<'a> {
     #[track_caller]
     pub fn wait_until_held(&self) -> &Self {
         let sign = self.cluster.work().join(format!("held-{}", self.id));
-        wait_for("the job to reach `hold`", || fs::remove_file(&sign).is_ok());
+        wait_closely("the job to reach `hold`", || fs::remove_file(&sign).is_ok());
         self
     }
 
@@ -72,18 +72,12 @@ impl<'a> Job<'a> {
     #[track_caller]
     pub fn wait(&self) -> String {
         let active = ["PENDING", "CONFIGURING", "RUNNING", "COMPLETING"];
-        let is_over = || {
-            self.field("State")
-                .lines()
-                .all(|state| !active.contains(&state.trim()))
-        };
-        wait_for("the job to end", is_over);
         // A heterogeneous job has a line for each component.
-        let mut states: Vec<String> = self
-            .field("State")
-            .split_whitespace()
-            .map(str::to_owned)
-            .collect();
+        let mut states = Vec::new();
+        self.cluster.wait_for_jobs("the job to end", || {
+            states = Vec::from_iter(self.field("State").split_whitespace().map(str::to_owned));
+            states.iter().all(|state| !active.contains(&state.as_str()))
+        });
         states.dedup();
         states.join(",")
     }

@@ -146,6 +146,17 @@ impl Machine {
         Ran { code, out }
     }
 
+    /// Until a daemon of the cluster listens on it.
+    #[track_caller]
+    pub(super) fn wait_for_port(&self, port: u16) {
+        let (table, entry) = (
+            format!("/proc/{}/net/tcp", self.init),
+            format!(":{port:04X} 00000000:0000 0A"),
+        );
+        let is_listening = || fs::read_to_string(&table).unwrap().contains(&entry);
+        super::wait_closely(&format!("a daemon on port {port}"), is_listening);
+    }
+
     /// A command line that opens a root shell on this machine.
     pub fn entrance(&self) -> String {
         format!(
@@ -181,7 +192,7 @@ impl Machine {
     #[track_caller]
     pub fn wait_for_syslog(&self, text: &str) {
         let logged = || self.syslog().iter().any(|line| line.contains(text));
-        super::wait_for(&format!("{text:?} in the syslog of {}", self.name), logged);
+        super::wait_closely(&format!("{text:?} in the syslog of {}", self.name), logged);
     }
 }
 

@@ -1,11 +1,13 @@
 //! The private cluster: a controller and some nodes, each in its own namespaces, on a loopback
 //! network of their own. Dropping it, or the death of this process, ends all of it.
 
+mod accounting;
 mod files;
 mod job;
 mod machine;
 mod nics;
 mod node;
+mod slurm_conf;
 mod software;
 
 use std::path::{Path, PathBuf};
@@ -15,6 +17,7 @@ pub use files::{BUILD, Folder, make};
 pub use job::Job;
 pub use machine::{Machine, Ran};
 pub use node::Node;
+pub use slurm_conf::{PARTITIONS, slurm_is_at_least};
 
 pub const PLUGIN: &str = "required /usr/lib/gpuwarden/spank_gpuwarden.so";
 pub const SCRIPTS: &str = "Prolog=/usr/bin/gpuwarden-prolog\nEpilog=/usr/bin/gpuwarden-epilog";
@@ -39,6 +42,12 @@ pub struct Setup {
     /// Lines to add to slurm.conf.
     pub slurm_conf: String,
     pub prolog_flags: &'static str,
+    /// slurm.conf's lines for the partitions and for preemption. [`Node::state`] needs one named gpu.
+    pub partitions: &'static str,
+    /// So many shards of each GPU.
+    pub shards: usize,
+    /// More files for /etc/slurm, each with its name. They replace the usual ones.
+    pub slurm_files: Vec<(&'static str, String)>,
     /// Puts the nodes under leaf1, leaf2 and so on.
     pub nodes_per_switch: Option<usize>,
     /// A requeued job must wait this long.
@@ -58,6 +67,9 @@ impl Default for Setup {
             plugstack: PLUGIN.into(),
             slurm_conf: String::new(),
             prolog_flags: "PrologFlags=Alloc,DeferBatch",
+            partitions: PARTITIONS,
+            shards: 0,
+            slurm_files: Vec::new(),
             nodes_per_switch: None,
             credential_seconds: 120,
             job_submit: None,
@@ -78,6 +90,8 @@ pub struct Cluster {
     pub nodes: Vec<Node>,
     /// The login node too.
     pub controller: Machine,
+    /// It is dropped after the controller, whose slurmdbd uses it.
+    _database: accounting::Database,
     folder: files::Folder,
 }
 
@@ -95,21 +109,23 @@ impl Cluster {
         controller.ok(&format!(
             "(umask 077; head -c 128 /dev/urandom > ../munge.key); {MUNGED}"
         ));
+        let count = setup.gpu_nodes + setup.cpu_nodes;
+        let (database, machines) = std::thread::scope(|scope| {
+            let database = scope.spawn(|| accounting::Database::serve(&controller));
+            let start = |index| Machine::start(lab, &format!("n{index}"), Some(&controller));
+            let machines = Vec::from_iter((1..=count).map(start));
+            (database.join().unwrap(), machines)
+        });
         let mut cluster = Cluster {
             nodes: Vec::new(),
             controller,
+            _database: database,
             folder,
         };
         cluster.start_controller();
-        for index in 1..=setup.gpu_nodes + setup.cpu_nodes {
-            let machine = Machine::start(
-                cluster.path(),
-                &format!("n{index}"),
-                Some(&cluster.controller),
-            );
-            cluster
-                .nodes
-                .push(Node::boot(machine, index <= setup.gpu_nodes, &setup.config));
+        for (index, machine) in machines.into_iter().enumerate() {
+            let node = Node::boot(machine, index < setup.gpu_nodes, &setup.config);
+            cluster.nodes.push(node);
         }
         for (index, node) in cluster.nodes.iter().enumerate() {
             if let Some(size) = setup.nodes_per_switch {
@@ -125,9 +141,7 @@ impl Cluster {
 
     pub fn start_controller(&self) {
         self.controller.ok("slurmctld");
-        wait_for("slurmctld", || {
-            self.controller.sh(": < /dev/tcp/127.0.0.1/6817").code == 0
-        });
+        self.controller.wait_for_port(6817);
     }
 
     pub fn stop_controller(&self) {
@@ -167,8 +181,30 @@ impl Cluster {
 
     /// Until no job is queued, running or in its epilog.
     pub fn wait_until_quiet(&self) {
-        wait_for("the queue to empty", || {
+        self.wait_for_jobs("the queue to empty", || {
             self.controller.ok("squeue -h").is_empty()
+        });
+    }
+
+    /// As [`wait_for`], for a condition on jobs. Asking Slurm is costly, so this asks often only
+    /// just after the controller has logged something, such as the end of a job's script.
+    #[track_caller]
+    fn wait_for_jobs(&self, what: &str, mut holds: impl FnMut() -> bool) {
+        let log = self.controller.folder.join("slurm.log");
+        let length = || log.metadata().map_or(0, |found| found.len());
+        let (mut seen, mut pause, mut next) = (length(), LONGEST_PAUSE, Instant::now());
+        wait_closely(what, || {
+            if length() != seen {
+                (seen, pause) = (length(), SHORTEST_PAUSE);
+                next = next.min(Instant::now() + pause);
+            }
+            if Instant::now() < next {
+                return false;
+            }
+            let answer = holds();
+            pause = LONGEST_PAUSE.min(pause * 3 / 2);
+            next = Instant::now() + pause;
+            answer
         });
     }
 }
@@ -182,17 +218,29 @@ impl Drop for Cluster {
     }
 }
 
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
 /// Waits for a condition. The limit only ends a test that would otherwise hang.
 #[track_caller]
-pub fn wait_for(what: &str, mut holds: impl FnMut() -> bool) {
+pub fn wait_for(what: &str, holds: impl FnMut() -> bool) {
+    poll(what, LONGEST_PAUSE, holds);
+}
+
+/// For a condition that is cheap to test, as it starts no process.
+#[track_caller]
+fn wait_closely(what: &str, holds: impl FnMut() -> bool) {
+    poll(what, Duration::from_millis(5), holds);
+}
+
+#[track_caller]
+fn poll(what: &str, longest_pause: Duration, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
         assert!(
             start.elapsed() < Duration::from_secs(120),
             "gave up waiting for {what}"
         );
-        let pause =
-            (start.elapsed() / 5).clamp(Duration::from_millis(20), Duration::from_millis(250));
-        std::thread::sleep(pause);
+        std::thread::sleep((start.elapsed() / 5).max(SHORTEST_PAUSE).min(longest_pause));
     }
 }
