@@ -1,7 +1,7 @@
 //! The symbols that Slurm looks up, and safe forms of the calls that we make.
 #![allow(unsafe_code, non_upper_case_globals)]
 
-use std::ffi::{CStr, CString, OsStr, c_char, c_int};
+use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
@@ -105,6 +105,29 @@ impl Spank {
     }
 }
 
+/// In srun: takes back the `--exact` that `--exclusive` implies, unless the user gave that too.
+/// Returns false if this srun offers no way to do so.
+///
+/// SPANK has no call for it. These two are what Slurm's cli_filter plugins use. They take the
+/// option by name, so nothing here depends on how a release lays its options out.
+pub fn undo_implied_exact() -> bool {
+    type ByName = unsafe extern "C" fn(options: *mut c_void, name: *const c_char) -> bool;
+    // SAFETY: dlsym only reads the name.
+    let find = |name: &CStr| unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) };
+    let found = [c"opt", c"slurm_option_isset", c"slurm_option_reset"].map(find);
+    if found.iter().any(|symbol| symbol.is_null()) {
+        return false;
+    }
+    let [options, is_set, reset] = found;
+    // SAFETY: both functions have this signature from Slurm 22.05 to 26.05, `opt` is srun's own
+    // `slurm_opt_t`, and srun has started no thread that uses it.
+    unsafe {
+        let [is_set, reset] =
+            [is_set, reset].map(|f| std::mem::transmute::<*mut c_void, ByName>(f));
+        is_set(options, c"exact".as_ptr()) || reset(options, c"exact".as_ptr())
+    }
+}
+
 /// A bare line for the user.
 pub fn tell(line: &str) {
     let line = CString::new(line).unwrap_or_default();
@@ -124,7 +147,7 @@ pub fn own_path() -> Option<PathBuf> {
     let mut info = std::mem::MaybeUninit::<libc::Dl_info>::uninit();
     // SAFETY: on success dladdr fills `info`, with a name that lives while we are loaded.
     let name = unsafe {
-        if libc::dladdr(own_path as *const libc::c_void, info.as_mut_ptr()) == 0 {
+        if libc::dladdr(own_path as *const c_void, info.as_mut_ptr()) == 0 {
             return None;
         }
         CStr::from_ptr(info.assume_init().dli_fname)

@@ -38,6 +38,12 @@ pub fn after_options(spank: &Spank) -> Outcome {
         for note in amendment.notes {
             ffi::tell(&format!("gpuwarden: {note}"));
         }
+        // srun would otherwise give the step one CPU for each task, whatever the job holds.
+        if amendment.whole_node && client == Client::Srun && !ffi::undo_implied_exact() {
+            ffi::tell(
+                "gpuwarden: with --exclusive each task gets one CPU; ask for more with --cpus-per-task",
+            );
+        }
     }
     Ok(())
 }

@@ -96,3 +96,22 @@ fn the_plugins_argument_says_which_features_are_made_exclusive() {
     );
     lacks(cluster.sbatch("-H -C nvperf", "").said, "gpuwarden");
 }
+
+#[test]
+fn the_added_exclusive_does_not_shrink_a_step() {
+    let cluster = cluster(1, "");
+    let cpus = |options: &str| {
+        let ran = cluster.alice(&format!("srun -Q {options} printenv SLURM_CPUS_ON_NODE"));
+        ran.out.lines().last().unwrap().to_owned()
+    };
+    assert_eq!(cpus("-n1 --mincpus=4"), "4");
+    for (options, expected) in [
+        ("-n1 --mincpus=4 -C nvperf", "8"),
+        // What the user asked for stands.
+        ("-n1 --exact -C nvperf", "1"),
+        ("-n1 -c2 -C nvperf", "2"),
+        ("-n1 --exclusive -C nvperf", "1"),
+    ] {
+        assert_eq!(cpus(options), expected, "{options}");
+    }
+}
