@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use gpuwarden_policy::config::Paths;
 use gpuwarden_policy::drain::Cluster;
+use gpuwarden_policy::job::{self, Listing};
 use gpuwarden_policy::node_state::{NodeState, SINFO_FORMAT, parse_sinfo};
 use gpuwarden_policy::units::Span;
 
@@ -56,24 +57,23 @@ impl Slurm {
         output.stdout.lines().next()?.trim().parse().ok()
     }
 
-    fn squeue(&self, format: &str) -> Result<String> {
+    fn squeue(&self, option: &str, format: &str) -> Result<String> {
         self.programs
-            .run("squeue", &["--all", "-h", "-w", &self.node, "-o", format])
+            .run("squeue", &["--all", "-h", "-w", &self.node, option, format])
     }
 
     /// The jobs on the node, those in their epilog included.
     pub fn jobs(&self) -> Result<BTreeSet<u32>> {
-        let ids = self.squeue("%A")?;
+        let ids = self.squeue("-o", "%A")?;
         let ids = ids.split_whitespace().map(str::parse);
         ids.collect::<Result<_, _>>()
             .context("squeue printed something other than job ids")
     }
 
-    pub fn is_exclusive(&self, job_id: u32) -> Result<bool> {
-        let jobs = self.squeue("%A %h")?;
-        Ok(jobs
-            .lines()
-            .any(|line| line.trim() == format!("{job_id} NO")))
+    /// One of the jobs on the node.
+    pub fn listing(&self, job_id: u32) -> Result<Listing> {
+        Listing::find(&self.squeue("-O", job::SQUEUE_FORMAT)?, job_id)
+            .with_context(|| format!("Slurm lists no job {job_id} on {}", self.node))
     }
 
     /// This host's name in Slurm, if it has exactly one.

@@ -19,11 +19,13 @@ pub struct Job {
     pub user: String,
     pub uid: Option<u32>,
     pub gid: Option<u32>,
-    /// How many of this node's GPUs the job holds.
+    /// How many of this node's GPUs the job holds, in whole or in part: see [`Listing`].
     pub gpus: usize,
     pub partition: String,
     /// It has other nodes, or other components that may be on them.
     pub spans_nodes: bool,
+    /// The id of the heterogeneous job that it is a component of.
+    pub het_job: Option<u32>,
     /// Whether it has the node to itself. Slurm 22.05 does not say.
     pub exclusive: Option<bool>,
     constraints: String,
@@ -40,6 +42,7 @@ impl Job {
             None => env("SLURM_JOB_OVERSUBSCRIBE").map(|value| value == "NO"),
         };
         let gpus = env("SLURM_JOB_GPUS").unwrap_or_default();
+        let het_job = number("SLURM_HET_JOB_ID").filter(|id| *id > 0);
         Ok(Job {
             run: JobRun {
                 id,
@@ -52,8 +55,8 @@ impl Job {
             constraints: env("SLURM_JOB_CONSTRAINTS").unwrap_or_default(),
             exclusive,
             partition: env("SLURM_JOB_PARTITION").unwrap_or_default(),
-            spans_nodes: number("SLURM_JOB_NUM_NODES") > Some(1)
-                || number("SLURM_HET_JOB_ID") > Some(0),
+            spans_nodes: number("SLURM_JOB_NUM_NODES") > Some(1) || het_job.is_some(),
+            het_job,
         })
     }
 
@@ -65,4 +68,48 @@ impl Job {
     pub fn features(&self) -> impl Iterator<Item = &str> {
         names(&self.constraints).filter(|name| self.requests(name).unwrap_or(true))
     }
+}
+
+/// For `squeue --Format`. Slurm has checked the requests for GRES, and no field is free text.
+pub const SQUEUE_FORMAT: &str = "JobID:|,ArrayJobID:|,ArrayTaskID:|,OverSubscribe:|,\
+    tres-per-job:|,tres-per-node:|,tres-per-socket:|,tres-per-task:";
+
+/// What the controller knows of a job, and slurmd does not tell its prolog.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listing {
+    /// How to name this job alone to scancel and scontrol, such as `12_3` for a task of an array.
+    /// The last task to start keeps the array's id, and that id by itself means every task.
+    pub name: String,
+    pub is_exclusive: bool,
+    /// It has shards or MPS, which are parts of GPUs. `SLURM_JOB_GPUS` lists those GPUs too.
+    pub shares_gpus: bool,
+}
+
+impl Listing {
+    /// From squeue's output with [`SQUEUE_FORMAT`].
+    pub fn find(squeue: &str, job_id: u32) -> Option<Listing> {
+        squeue.lines().find_map(|line| {
+            let fields = Vec::from_iter(line.split('|').map(str::trim));
+            let [id, array, task, oversubscribe, ref requests @ ..] = fields[..] else {
+                return None;
+            };
+            (id.parse() == Ok(job_id)).then(|| Listing {
+                name: match (array.parse::<u32>(), task.parse::<u32>()) {
+                    (Ok(array), Ok(task)) => format!("{array}_{task}"),
+                    _ => job_id.to_string(),
+                },
+                is_exclusive: oversubscribe == "NO",
+                shares_gpus: requests
+                    .iter()
+                    .flat_map(|list| list.split(','))
+                    .any(is_part_of_gpu),
+            })
+        })
+    }
+}
+
+/// By release, a request reads `gres:shard:2`, `gres/shard:2` or `gres/shard=2`.
+fn is_part_of_gpu(request: &str) -> bool {
+    let name = request.split([':', '/', '=']).find(|word| *word != "gres");
+    matches!(name, Some("shard" | "mps"))
 }

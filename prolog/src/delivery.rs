@@ -4,7 +4,7 @@ use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use gpuwarden_host::command::{Process, Programs};
 use gpuwarden_host::hook::Caller;
 use gpuwarden_host::slurm::Slurm;
@@ -50,7 +50,8 @@ pub fn deliver(job: &Job, caller: Caller, notice: &Notice) -> Result<()> {
 
 struct Refused<'a> {
     job: &'a Job,
-    id: String,
+    /// What scancel and scontrol are to act on: one task of an array, or all of a heterogeneous job.
+    name: Result<String>,
     message: &'a str,
     programs: Programs,
 }
@@ -59,11 +60,16 @@ impl<'a> Refused<'a> {
     fn new(job: &'a Job, message: &'a str) -> Self {
         let node = node::name();
         let settings = config::settings_or_defaults(&node);
+        let slurm = Slurm::new(&node, &settings.paths);
+        let name = match job.het_job {
+            Some(leader) => Ok(leader.to_string()),
+            None => slurm.listing(job.run.id).map(|listing| listing.name),
+        };
         Refused {
             job,
-            id: job.run.id.to_string(),
+            name,
             message,
-            programs: Slurm::new(&node, &settings.paths).programs,
+            programs: slurm.programs,
         }
     }
 
@@ -72,7 +78,7 @@ impl<'a> Refused<'a> {
     fn detail(&self, key: &str) -> Option<String> {
         let details = self
             .programs
-            .run("scontrol", &["show", "job", &self.id])
+            .run("scontrol", &["show", "job", self.name.as_ref().ok()?])
             .ok()?;
         let (_, rest) = details.split_once(&format!(" {key}="))?;
         Some(rest.lines().next()?.trim().to_owned())
@@ -85,6 +91,7 @@ impl<'a> Refused<'a> {
 
     /// A cancelled job prints nothing, so the reason goes everywhere that its owner may look.
     fn cancel(&self) -> Result<()> {
+        let name = self.name.as_ref().map_err(|error| anyhow!("{error:#}"))?;
         // Often every node has the same to say, so the first one gets a head start.
         if self.job.spans_nodes && self.detail("BatchHost") != Some(node::name()) {
             std::thread::sleep(Duration::from_secs(2));
@@ -96,17 +103,19 @@ impl<'a> Refused<'a> {
             }
         }
         let (job_id, comment) = (
-            format!("jobid={}", self.id),
+            format!("jobid={name}"),
             format!("admincomment={}", self.message),
         );
         _ = self
             .programs
             .run("scontrol", &["update", &job_id, &comment]);
+        // This command takes only a number, which here never means a whole array.
+        let number = self.job.het_job.unwrap_or(self.job.run.id).to_string();
         _ = self
             .programs
-            .run("scontrol", &["notify", &self.id, self.message]);
+            .run("scontrol", &["notify", &number, self.message]);
         _ = self.append_to_output();
-        self.programs.run("scancel", &[&self.id]).map(drop)
+        self.programs.run("scancel", &[name]).map(drop)
     }
 
     /// The owner chose the path, so the owner's rights open it.

@@ -88,7 +88,7 @@ impl Wishes {
             request.add_sidecar(sidecar)?;
         }
         request.require_share(job, gpus, || {
-            Slurm::new(&node::name(), paths).is_exclusive(job.run.id)
+            Slurm::new(&node::name(), paths).listing(job.run.id)
         })?;
         request.changes.pause_dcgm =
             request.changes.pause_dcgm && (held.pause_dcgm || dcgm::can_pause(&programs));

@@ -1,6 +1,6 @@
 //! The ways in which Slurm starts and ends jobs, and pairs or does not pair their hooks.
 
-use gpuwarden_tests::lab::wait_for;
+use gpuwarden_tests::lab::{SCRIPTS, wait_for};
 use gpuwarden_tests::sim::Effect;
 
 use crate::*;
@@ -119,6 +119,92 @@ fn a_job_refused_on_every_node_reads_the_reason() {
     job.wait();
     has(job.output(), "add --exclusive");
     lacks(job.output(), "the script ran");
+}
+
+#[test]
+fn refusing_a_task_of_an_array_ends_that_task_only() {
+    // The last task to start keeps the array's id. Without the plugin, the prolog cancels it.
+    let cluster = Cluster::start(Setup {
+        gpu_nodes: 2,
+        plugstack: String::new(),
+        slurm_conf: SCRIPTS.into(),
+        config: IMPATIENT.into(),
+        ..Setup::default()
+    });
+    let login = &cluster.controller;
+    cluster.node(2).hold("/dev/nvidia0", "nvtop");
+    login.ok("scontrol update nodename=n2 state=drain reason=later");
+    let script = "touch started; until [ -e go ]; do sleep 0.1; done; ncu";
+    cluster.sbatch("--array=1-2 -o task-%a --exclusive -C nvperf", script);
+    wait_for("the first task", || cluster.work().join("started").exists());
+    cluster.node(2).undrain();
+    let field =
+        |task: &str, name: &str| login.ok(&format!("squeue -h -t all -j {task} -O {name}:500"));
+    wait_for("the refusal", || field("1_2", "State") == "CANCELLED");
+    login.ok("touch go");
+    cluster.wait_until_quiet();
+    assert_eq!(field("1_2", "JobID"), "1");
+    assert_eq!(field("1_1", "State"), "COMPLETED");
+    has(login.ok("cat task-2"), "job refused on n2");
+    has(field("1_2", "admin_comment"), "job refused on n2");
+    has(login.ok("cat task-1"), OPEN);
+    lacks(
+        login.ok("cat task-1") + &field("1_1", "admin_comment"),
+        "refused",
+    );
+}
+
+#[test]
+fn refusing_a_component_ends_the_whole_heterogeneous_job() {
+    let cluster = cluster(2, IMPATIENT);
+    let before = cluster.node(1).condition();
+    cluster.node(2).hold("/dev/nvidia0", "nvtop");
+    let job = cluster.sbatch("-w n1 -C nvperf : -w n2 --exclusive -C nvperf", "sleep 30");
+    assert_eq!(job.wait(), "CANCELLED");
+    has(job.output(), "job refused on n2: the driver is in use");
+    for node in &cluster.nodes {
+        assert_eq!(
+            (node.condition(), node.drain_reason()),
+            (before.clone(), None)
+        );
+    }
+}
+
+#[test]
+fn shards_of_every_gpu_are_not_every_gpu() {
+    let cluster = Cluster::start(Setup {
+        shards: 2,
+        ..Setup::default()
+    });
+    let node = cluster.node(1);
+    let script = "#SBATCH -C nvperf\nncu";
+    // Before Slurm 23.11 a job's shards all come from one GPU, so the node is left with just one.
+    node.keep_gpus(1);
+    let before = node.condition();
+    has(
+        cluster.sbatch("--gres=shard:1", script).fails(),
+        "holds only parts of GPUs (shards or MPS); add --exclusive",
+    );
+    assert_eq!(node.condition(), before);
+    has(cluster.sbatch("--gres=gpu:1", script).completes(), OPEN);
+    has(
+        cluster
+            .sbatch("--gres=shard:1 --exclusive", script)
+            .completes(),
+        OPEN,
+    );
+
+    // The capability needs no more than the job's own GPUs, but those must be whole.
+    let node = rebuild(&cluster, 1, |state| {
+        *state = State::new(8);
+        with_capability(state)
+    });
+    has(
+        cluster.sbatch("--gres=shard:1", script).fails(),
+        "nvperf needs whole GPUs",
+    );
+    has(cluster.sbatch("--gres=gpu:1", script).completes(), OPEN);
+    assert_eq!(node.drain_reason(), None);
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! From the constraints that a job names to the changes that they mean on one node.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::{Changes, Sidecar};
 use crate::config::{Constraint, Method, Nvperf};
 use crate::constraint::NVPERF;
-use crate::job::Job;
+use crate::job::{Job, Listing};
 use crate::module::{DRIVER, RESTRICT_PROFILING};
 use crate::text::counted;
 
@@ -124,27 +124,45 @@ impl Request {
         Ok(())
     }
 
-    /// `ask_if_exclusive` calls the controller, where the job's variables leave that open.
+    /// `ask` calls the controller, where the job's variables leave the answer open.
     pub fn require_share(
         &self,
         job: &Job,
         gpus: usize,
-        ask_if_exclusive: impl FnOnce() -> Result<bool>,
+        ask: impl FnOnce() -> Result<Listing>,
     ) -> Result<()> {
-        let has_every_gpu = job.gpus >= gpus;
-        if self.share == Share::Any || (self.share == Share::EveryGpu && has_every_gpu) {
+        // The counters of a GPU show the work of every job that has a part of it.
+        let reads_own_gpus = !self.changes.profilers.is_empty() && job.gpus > 0;
+        if job.exclusive == Some(true) || (self.share == Share::Any && !reads_own_gpus) {
             return Ok(());
         }
-        let exclusive = job.exclusive.map_or_else(ask_if_exclusive, Ok);
-        let has = match has_every_gpu {
-            true => "shares it".to_owned(),
-            false => format!("holds {} of its {}", job.gpus, counted(gpus, "GPU")),
+        let has_every_gpu = job.gpus >= gpus;
+        let has_enough = match self.share {
+            Share::Any => true,
+            Share::EveryGpu => has_every_gpu,
+            Share::Exclusive => false,
         };
-        ensure!(
-            exclusive.context("cannot tell whether the job has the node to itself")?,
-            "{} needs the whole node, but this job {has}; add --exclusive",
-            self.most_demanding
-        );
-        Ok(())
+        let mut shares_gpus = false;
+        if has_enough || job.exclusive.is_none() {
+            let listing = ask().context("cannot tell how much of the node the job holds")?;
+            // From Slurm 26.05 squeue says the same of a job that shares its node.
+            let is_exclusive = job.exclusive.unwrap_or(listing.is_exclusive);
+            if is_exclusive || (has_enough && !listing.shares_gpus) {
+                return Ok(());
+            }
+            shares_gpus = listing.shares_gpus;
+        }
+        let has = match (shares_gpus, has_every_gpu) {
+            (true, _) => "holds only parts of GPUs (shards or MPS)".to_owned(),
+            (_, true) => "shares it".to_owned(),
+            _ => format!("holds {} of its {}", job.gpus, counted(gpus, "GPU")),
+        };
+        match self.share {
+            Share::Any => bail!("{NVPERF} needs whole GPUs, but this job {has}; ask for --gpus"),
+            _ => bail!(
+                "{} needs the whole node, but this job {has}; add --exclusive",
+                self.most_demanding
+            ),
+        }
     }
 }

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use gpuwarden_policy::acl::Acl;
 use gpuwarden_policy::config::{Nvperf, Source};
-use gpuwarden_policy::job::Job;
+use gpuwarden_policy::job::{Job, Listing};
 use gpuwarden_policy::kernel_value;
 use gpuwarden_policy::lease::{Changes, Counters, Lease, Ledger, Request, Share};
 use gpuwarden_policy::machine::Catalog;
@@ -74,7 +74,7 @@ fn a_job_must_hold_whatever_could_see_its_change() {
 fn a_whole_node_is_recognised_in_every_slurm_release() {
     let request = request("power_limit = '300W'", 4);
     for (variables, controller, whole) in [
-        (&[("SLURM_JOB_GPUS", "0,1,2,3")][..], None, true),
+        (&[("SLURM_JOB_GPUS", "0,1,2,3")][..], Some(false), true),
         (&[("SLURM_JOB_GPUS", "0,1,2")], Some(false), false),
         (&[], Some(true), true),
         (&[("SLURM_JOB_OVERSUBSCRIBE", "NO")], None, true),
@@ -96,13 +96,57 @@ fn a_whole_node_is_recognised_in_every_slurm_release() {
             true,
         ),
     ] {
-        let ask = || Ok(controller.expect("the controller need not be asked"));
+        let ask = || {
+            let is_exclusive = controller.expect("the controller need not be asked");
+            Ok(listing(is_exclusive, false))
+        };
         assert_eq!(
             request.require_share(&job(variables), 4, ask).is_ok(),
             whole,
             "{variables:?}"
         );
     }
+}
+
+fn listing(is_exclusive: bool, shares_gpus: bool) -> Listing {
+    Listing {
+        name: "1".into(),
+        is_exclusive,
+        shares_gpus,
+    }
+}
+
+#[test]
+fn parts_of_gpus_do_only_for_a_job_that_has_the_node_to_itself() {
+    let mut by_capability = Request::default();
+    let counters = Counters {
+        open: false,
+        grantable: true,
+    };
+    by_capability
+        .add_counters(&job(&[]), &Nvperf::default(), counters)
+        .unwrap();
+    let job = job(&[("SLURM_JOB_GPUS", "0,1,2,3")]);
+    for request in [request("power_limit = '300W'", 4), by_capability] {
+        let with = |alone, parts| request.require_share(&job, 4, || Ok(listing(alone, parts)));
+        assert!(with(false, false).is_ok() && with(true, true).is_ok());
+        let refusal = with(false, true).unwrap_err().to_string();
+        assert!(refusal.contains("shards or MPS"), "{refusal}");
+        let silent = || Err(anyhow::anyhow!("no answer"));
+        assert!(request.require_share(&job, 4, silent).is_err());
+    }
+}
+
+#[test]
+fn a_job_is_found_in_squeues_output_under_the_name_that_means_it_alone() {
+    let squeue = "7|7|N/A|NO|N/A|gres:gpu:mps:8|N/A|N/A
+        9|8|1|OK|N/A|gres/nic:1,gres/shard:2|N/A|N/A
+        8|8|2|OK|N/A|N/A|N/A|cpu=2,gres/mps=50";
+    let find = |id| Listing::find(squeue, id).map(|it| (it.name, it.is_exclusive, it.shares_gpus));
+    assert_eq!(find(7), Some(("7".into(), true, false)));
+    assert_eq!(find(9), Some(("8_1".into(), false, true)));
+    assert_eq!(find(8), Some(("8_2".into(), false, true)));
+    assert_eq!(find(1), None);
 }
 
 #[test]
