@@ -108,6 +108,8 @@ SlurmdSpoolDir=/var/spool/slurmd
 SlurmdParameters=config_overrides
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/affinity
+# A step is held to its own CPUs. Its tasks get none each, as the host may have fewer than a node claims.
+TaskPluginParam=None
 MpiDefault=none
 MailProg=/bin/true
 SelectType=select/cons_tres
