@@ -14,6 +14,7 @@
 ---@field features string?
 ---@field prefer string?
 ---@field shared integer?
+---@field tres_per_node string?
 
 ---@class gpuwarden.Slurm
 ---@field SUCCESS integer
@@ -100,12 +101,25 @@ local function keep_in_prefer(job_desc, constraint)
     end
 end
 
+-- Slurm 22.05 never starts an exclusive job that asks for shards. The prolog says what to do.
+---@param job_desc gpuwarden.Job
+---@return boolean
+local function asks_for_parts_of_gpus(job_desc)
+    for request in (job_desc.tres_per_node or ""):gmatch("[^,]+") do
+        local name = request:gsub("^gres[:/]", ""):match("^[^:=]*")
+        if name == "shard" or name == "mps" then
+            return true
+        end
+    end
+    return false
+end
+
 ---@param job_desc gpuwarden.Job
 ---@return integer
 function gpuwarden.submit(job_desc)
     keep_in_prefer(job_desc, job_desc.features)
     local feature = whole_node_feature(job_desc.features) or whole_node_feature(job_desc.prefer)
-    if feature and job_desc.shared ~= slurm.JOB_SHARED_NONE then
+    if feature and job_desc.shared ~= slurm.JOB_SHARED_NONE and not asks_for_parts_of_gpus(job_desc) then
         job_desc.shared = slurm.JOB_SHARED_NONE
         slurm.log_user("gpuwarden: %s changes the whole node, so this job asks for --exclusive", feature)
     end

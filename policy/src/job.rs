@@ -109,7 +109,7 @@ impl Listing {
 }
 
 /// By release, a request reads `gres:shard:2`, `gres/shard:2` or `gres/shard=2`.
-fn is_part_of_gpu(request: &str) -> bool {
+pub(crate) fn is_part_of_gpu(request: &str) -> bool {
     let name = request.split([':', '/', '=']).find(|word| *word != "gres");
     matches!(name, Some("shard" | "mps"))
 }

@@ -4,6 +4,7 @@
 //! is a convenience only: the prolog decides, from what the controller tells it.
 
 use crate::constraint::{NVPERF, requests};
+use crate::job::is_part_of_gpu;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Client {
@@ -137,6 +138,9 @@ impl Options {
             self.prefer = value.map(str::to_owned);
         }
         self.sharing_chosen |= is("exclusive", 6) || is("oversubscribe", 5) || is("whole", 2);
+        // Slurm 22.05 never starts an exclusive job that asks for shards. The prolog says what to do.
+        self.sharing_chosen |= (is("gres", 3) || is("tres-per-task", 6))
+            && value.is_some_and(|list| list.split(',').any(is_part_of_gpu));
         self.existing_job |= is("jobid", 4) || is("no-allocate", 4);
         self.asks_for_gpus |= name.contains("gpu") || is("gres", 3) || is("tres-per-task", 6);
         self.quiet |= is("quiet", 4);

@@ -183,16 +183,14 @@ fn shards_of_every_gpu_are_not_every_gpu() {
     let before = node.condition();
     has(
         cluster.sbatch("--gres=shard:1", script).fails(),
-        "holds only parts of GPUs (shards or MPS); add --exclusive",
+        "holds only parts of GPUs (shards or MPS); ask for --gpus instead",
     );
     assert_eq!(node.condition(), before);
     has(cluster.sbatch("--gres=gpu:1", script).completes(), OPEN);
-    has(
-        cluster
-            .sbatch("--gres=shard:1 --exclusive", script)
-            .completes(),
-        OPEN,
-    );
+    has(cluster.sbatch("--exclusive", script).completes(), OPEN);
+    // With --exclusive added, Slurm 22.05 would never start this one.
+    let job = cluster.sbatch("--gres=shard:1 -C nvperf", "ncu");
+    has(job.fails(), "shards or MPS");
 
     // The capability needs no more than the job's own GPUs, but those must be whole.
     let node = rebuild(&cluster, 1, |state| {

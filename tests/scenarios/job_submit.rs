@@ -84,3 +84,15 @@ fn nor_does_one_that_is_added_to_a_queued_job() {
     assert_eq!(ran.code, 0, "{}", ran.out);
     has(job.completes(), OPEN);
 }
+
+#[test]
+fn a_job_with_shards_is_refused_rather_than_left_in_the_queue() {
+    let cluster = Cluster::start(Setup {
+        shards: 2,
+        job_submit: Some(SITE_SCRIPT.into()),
+        ..Setup::default()
+    });
+    let job = cluster.sbatch("--gres=shard:1", "#SBATCH -C nvperf\ntrue");
+    lacks(&job.said, "--exclusive");
+    has(job.fails(), "job refused on n1");
+}

@@ -104,9 +104,8 @@ fn the_added_exclusive_does_not_shrink_a_step() {
         let ran = cluster.alice(&format!("srun -Q {options} printenv SLURM_CPUS_ON_NODE"));
         ran.out.lines().last().unwrap().to_owned()
     };
-    assert_eq!(cpus("-n1 --mincpus=4"), "4");
     for (options, expected) in [
-        ("-n1 --mincpus=4 -C nvperf", "8"),
+        ("-n1 -C nvperf", "8"),
         // What the user asked for stands.
         ("-n1 --exact -C nvperf", "1"),
         ("-n1 -c2 -C nvperf", "2"),

@@ -159,6 +159,10 @@ impl Request {
         };
         match self.share {
             Share::Any => bail!("{NVPERF} needs whole GPUs, but this job {has}; ask for --gpus"),
+            Share::EveryGpu if shares_gpus => bail!(
+                "{} needs every GPU of the node, but this job {has}; ask for --gpus instead",
+                self.most_demanding
+            ),
             _ => bail!(
                 "{} needs the whole node, but this job {has}; add --exclusive",
                 self.most_demanding

@@ -39,6 +39,7 @@ fn nothing_else_is_made_exclusive() {
         "sbatch -J -Cnvperf job.sh",
         "sbatch -C nvperf --exclusive=user job.sh",
         "sbatch -sC nvperf job.sh",
+        "sbatch -C nvperf --gres nic:1,shard:2 job.sh",
         "srun --pty bash -C nvperf",
         "srun --jobid=5 -C nvperf ncu",
         "srun -- -C nvperf",
