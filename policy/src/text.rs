@@ -53,3 +53,11 @@ pub fn ago(time: u64, now: u64) -> String {
         seconds => format!("{} days ago", seconds / 86_400),
     }
 }
+
+/// The value of `key` in a line of `scontrol show`.
+pub fn field<'a>(line: &'a str, key: &str) -> Option<&'a str> {
+    let value = line
+        .split_whitespace()
+        .find_map(|word| word.strip_prefix(key)?.strip_prefix('='));
+    value.filter(|value| *value != "(null)")
+}

@@ -32,6 +32,7 @@ mod reload;
 mod script_faults;
 mod sidecars;
 mod simulator;
+mod site_settings;
 mod stragglers;
 mod submission;
 mod sweep;
@@ -113,6 +114,19 @@ fn cuda_cluster(gpu_nodes: usize, config: &str) -> Cluster {
         node.remove_nccl_tests();
     }
     cluster
+}
+
+/// For a scenario that an earlier Slurm cannot run. The notice bypasses the capture of output.
+fn slurm_has(feature: &str, release: &str) -> bool {
+    use std::io::Write;
+    let has_it = gpuwarden_tests::lab::slurm_is_at_least(release);
+    if !has_it {
+        let thread = std::thread::current();
+        let name = thread.name().unwrap_or_default();
+        let notice = format!("Not run: {name}, as {feature} needs Slurm {release}\n");
+        std::io::stderr().write_all(notice.as_bytes()).unwrap();
+    }
+    has_it
 }
 
 fn has_workers(node: &Node) -> bool {

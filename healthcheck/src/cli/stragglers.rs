@@ -9,14 +9,16 @@ use gpuwarden_host::node;
 use gpuwarden_policy::config::hostlist;
 use gpuwarden_policy::finding::{Finding, Verdict};
 use gpuwarden_policy::fleet::nodes::Node;
+use gpuwarden_policy::fleet::placement::Need;
 use gpuwarden_policy::stragglers::{Settings, Stragglers, finding};
 use gpuwarden_policy::text::{counted, one_line};
 use gpuwarden_policy::units::{Size, Span};
 
 use super::{Global, Report};
 use crate::fleet::archive::{self, Archive};
-use crate::fleet::jobs::{self, Jobs};
+use crate::fleet::jobs::{self, Jobs, Outcome};
 use crate::fleet::pipeline::{Request, SERVICE, Word};
+use crate::fleet::placement::Placer;
 use crate::fleet::scope::Scope;
 use crate::probe::child;
 
@@ -89,8 +91,19 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     let config = global.config()?;
     let settings = args.over(&config.settings.stragglers);
     settings.validate()?;
-    let found = args.scope.find(&jobs::programs(&config))?;
-    let (nodes, left_out) = choose(&found, args.scope.reservation.is_some())?;
+    let (programs, reservation) = (jobs::programs(&config), args.scope.reservation.as_deref());
+    let mut found = args.scope.find(&programs)?;
+    let time = Span(settings.start_delay.0 + settings.timeout.0);
+    let need = Need::new(found.len(), time, time);
+    let srun_args = jobs::srun_args(&config, reservation);
+    let mut placer = Placer::new(&programs, &srun_args, args.scope.partition.as_deref())?;
+    placer.try_and_place(&mut found, need)?;
+    let (mut nodes, mut left_out) = choose(&found, reservation.is_some())?;
+    left_out.extend(keep_to_topology(&placer, &mut nodes, need)?);
+    let need = Need {
+        nodes: nodes.len(),
+        ..need
+    };
     let gpus = args.rails(nodes[0].gpus)?;
     settings.require_room_for(nodes.len() * gpus.len())?;
     let request = Request { settings, gpus };
@@ -110,13 +123,13 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
         started_at: node::now(),
         ..Stragglers::default()
     };
-    let mut jobs = Jobs::new(&config, &result.id, args.scope.reservation.as_deref())?;
+    let mut jobs = Jobs::new(&config, &result.id, reservation)?;
     jobs.wait = args.wait.unwrap_or(jobs.wait);
     // The others would wait out the whole timeout for a task that could not start.
     jobs.srun_args.push("--wait=20".into());
     eprintln!("gpuwarden: {plan}");
     eprintln!("gpuwarden: waiting up to {} for the nodes", jobs.wait);
-    measure(&jobs, &nodes, &request, &mut result)?;
+    measure(&jobs, &nodes, need, &request, &mut result)?;
     result.findings.extend(left_out);
     let saved = args.archive.save(&result.id, &result);
     result
@@ -146,7 +159,10 @@ fn choose(found: &[Node], is_reserved: bool) -> Result<(Vec<&Node>, Vec<Finding>
     for node in found {
         match node.obstacle(is_reserved) {
             Some(why) => others.entry(why).or_default().push(&node.name),
-            None => (kinds.entry((&node.partition, &node.build)).or_default()).push(node),
+            None => (kinds
+                .entry((node.partition().unwrap_or_default(), &node.build))
+                .or_default())
+            .push(node),
         }
     }
     let mut kinds = Vec::from_iter(kinds);
@@ -173,6 +189,34 @@ fn choose(found: &[Node], is_reserved: bool) -> Result<(Vec<&Node>, Vec<Finding>
     Ok((chosen, left_out))
 }
 
+/// Slurm allows a job across blocks only if it fills them well enough. Where it refuses this one,
+/// the nodes of the largest block remain.
+fn keep_to_topology(
+    placer: &Placer,
+    nodes: &mut Vec<&Node>,
+    need: Need,
+) -> Result<Option<Finding>> {
+    let mut islands = BTreeMap::<_, Vec<&Node>>::new();
+    for node in nodes.iter() {
+        islands.entry(&node.position.island).or_default().push(node);
+    }
+    let mut islands = Vec::from_iter(islands.into_values());
+    islands.sort_by_key(|nodes| std::cmp::Reverse(nodes.len()));
+    let refusal = match islands.len() {
+        1 => None,
+        _ => placer.refusal(nodes, need, true)?,
+    };
+    let Some(words) = refusal else {
+        return Ok(None);
+    };
+    let why = format!("Slurm's topology allows no job on all of these nodes ({words})");
+    *nodes = islands.remove(0);
+    ensure!(nodes.len() >= 2, "{why}");
+    let others = hostlist::fold(islands.iter().flatten().map(|node| &node.name));
+    let found = finding(Verdict::Skip, "left-out", format!("left out: {why}"));
+    Ok(Some(found.about(others)))
+}
+
 fn describe(names: &str, nodes: usize, Request { settings, gpus }: &Request) -> String {
     let sizes = Vec::from_iter(settings.sizes.iter().map(Size::to_string)).join(", ");
     format!(
@@ -187,10 +231,15 @@ fn describe(names: &str, nodes: usize, Request { settings, gpus }: &Request) -> 
     )
 }
 
-fn measure(jobs: &Jobs, nodes: &[&Node], request: &Request, result: &mut Stragglers) -> Result<()> {
+fn measure(
+    jobs: &Jobs,
+    nodes: &[&Node],
+    need: Need,
+    request: &Request,
+    result: &mut Stragglers,
+) -> Result<()> {
     let order = serde_json::to_string(request)?;
-    let time = Span(request.settings.start_delay.0 + request.settings.timeout.0);
-    let output = jobs.watch("ring", nodes, [SERVICE, &order], time, |lines| {
+    let outcome = jobs.watch("ring", nodes, [SERVICE, &order], need, |lines| {
         for word in child::heard(lines) {
             if let Word::Progress(text) = word {
                 eprintln!("gpuwarden: {}", one_line(&text, 200));
@@ -201,6 +250,13 @@ fn measure(jobs: &Jobs, nodes: &[&Node], request: &Request, result: &mut Straggl
         !jobs::is_interrupted(),
         "interrupted; the job is cancelled, and nothing is saved"
     );
+    let output = match outcome {
+        Outcome::Ended(output) => output,
+        Outcome::NotSubmitted(why) => bail!("the job did not start: {why}"),
+        Outcome::Preempted => {
+            bail!("Slurm preempted the job; use a reservation, or name another partition")
+        }
+    };
     let last = child::heard::<Word>(&output.stdout).last();
     let complaint = output.complaint();
     match last.with_context(|| {

@@ -3,18 +3,23 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use gpuwarden_host::command::{End, Output, Process, Programs};
+use gpuwarden_host::command::{End, Output, Process, Programs, poll};
 use gpuwarden_policy::config::{Config, hostlist};
 use gpuwarden_policy::fleet::nodes::Node;
+use gpuwarden_policy::fleet::placement::Need;
+use gpuwarden_policy::fleet::srun;
+use gpuwarden_policy::node_state::{SINFO_FORMAT, parse_sinfo};
 use gpuwarden_policy::units::Span;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::probe::child;
 
-/// For a prolog that starts a sidecar, and for the job's own account of an overrun.
-const SLACK: Span = Span::secs(240);
+/// How long a job that could preempt others stays in the queue, once its nodes were seen idle.
+/// With `SchedulerParameters=defer` it starts only at the scheduler's next round.
+const SHORT_WAIT: Span = Span::secs(70);
 
 static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
@@ -25,6 +30,29 @@ pub fn is_interrupted() -> bool {
 /// For Slurm's own commands.
 pub fn programs(config: &Config) -> Programs {
     Programs::new(&config.settings.paths, Span::secs(60))
+}
+
+/// The site's own options for srun, and the reservation.
+pub fn srun_args(config: &Config, reservation: Option<&str>) -> Vec<String> {
+    let mut args = config.settings.sweep.srun_args.clone();
+    args.extend(reservation.map(|name| format!("--reservation={name}")));
+    args
+}
+
+fn names(nodes: &[&Node]) -> String {
+    hostlist::fold(nodes.iter().map(|node| &node.name))
+}
+
+pub fn nodelist(nodes: &[&Node]) -> String {
+    format!("--nodelist={}", names(nodes))
+}
+
+pub enum Outcome {
+    /// With the reason.
+    NotSubmitted(String),
+    /// Its tasks were killed one after the other, so what they said may blame a healthy node.
+    Preempted,
+    Ended(Output),
 }
 
 pub struct Jobs {
@@ -42,12 +70,10 @@ impl Jobs {
         for signal in [SIGINT, SIGTERM, SIGHUP] {
             signal_hook::flag::register(signal, INTERRUPTED.clone())?;
         }
-        let mut srun_args = config.settings.sweep.srun_args.clone();
-        srun_args.extend(reservation.map(|name| format!("--reservation={name}")));
         Ok(Jobs {
             programs: programs(config),
             prefix: format!("gpuwarden-{id}-"),
-            srun_args,
+            srun_args: srun_args(config, reservation),
             wait: config.settings.sweep.wait,
         })
     }
@@ -60,9 +86,9 @@ impl Jobs {
         nodes: &[&Node],
         service: &str,
         order: &str,
-        time: Span,
-    ) -> Result<Output> {
-        self.watch(label, nodes, [service, order], time, |_| {})
+        need: Need,
+    ) -> Result<Outcome> {
+        self.watch(label, nodes, [service, order], need, |_| {})
     }
 
     /// As [`Jobs::run`], and `heard` gets the lines that the job prints while it runs.
@@ -71,49 +97,84 @@ impl Jobs {
         label: &str,
         nodes: &[&Node],
         [service, order]: [&str; 2],
-        time: Span,
+        need: Need,
         mut heard: impl FnMut(&str),
-    ) -> Result<Output> {
-        let (name, time) = (format!("{}{label}.", self.prefix), time.0 + SLACK.0);
-        let gpus = nodes.iter().map(|node| node.gpus).min().unwrap_or(1);
+    ) -> Result<Outcome> {
+        let terms = match &nodes[0].terms {
+            Ok(terms) => terms,
+            Err(why) => return Ok(Outcome::NotSubmitted(why.clone())),
+        };
+        let (partition, mut wait) = (&terms.partition, self.wait);
+        if let Some(most) = terms.max_nodes.filter(|most| *most < nodes.len()) {
+            let why = format!("the partition {partition} has MaxNodes={most}");
+            return Ok(Outcome::NotSubmitted(why));
+        }
+        if (nodes.iter().flat_map(|node| &node.terms)).any(|terms| terms.preempts) {
+            if !self.wait_until_idle(nodes)? {
+                return Ok(Outcome::NotSubmitted(format!(
+                    "in the partition {partition} it could preempt others, and its nodes were not all idle within {wait}"
+                )));
+            }
+            wait = wait.min(SHORT_WAIT);
+        }
+        let name = format!("{}{label}.", self.prefix);
         let mut srun = self.programs.command("srun")?;
         srun.args([
-            "--quiet",
-            "--exclusive",
-            "--mem=0",
-            "--ntasks-per-node=1",
-            "--cpu-bind=none",
-            "--chdir=/",
-            "--wait=0",
-        ]);
-        srun.args([
+            "--quiet".to_owned(),
             format!("--job-name={name}"),
-            format!("--nodes={}", nodes.len()),
-            format!(
-                "--nodelist={}",
-                hostlist::fold(nodes.iter().map(|node| &node.name))
-            ),
-            format!("--partition={}", nodes[0].partition),
-            format!("--gres=gpu:{gpus}"),
-            format!("--time={}", time.as_secs().div_ceil(60)),
-            format!("--immediate={}", self.wait.0.as_secs().max(2)),
+            nodelist(nodes),
+            format!("--immediate={}", wait.0.as_secs().max(2)),
         ]);
+        srun.args(srun::options(nodes, terms, need, &self.srun_args));
         // Only the job's own tasks may join its benchmark, since nodes are drained on the result.
         let mut key = [0; 16];
         rustix::rand::getrandom(&mut key, rustix::rand::GetRandomFlags::empty())?;
         srun.env("GPUWARDEN_BENCH_KEY", u128::from_le_bytes(key).to_string());
-        srun.args(&self.srun_args).arg(std::env::current_exe()?);
+        srun.arg(std::env::current_exe()?);
         srun.args([child::FLAG, service, order]);
         let srun = Process::start(srun)?;
         let mut news = srun.follow()?;
-        let output = srun.finish(Span(self.wait.0 + time), || {
+        let time = Span::secs(60 * need.most_minutes);
+        let output = srun.finish(Span(wait.0 + time.0), || {
             heard(&news());
             is_interrupted()
         })?;
         if !matches!(output.end, End::Exited(status) if status.code().is_some()) {
             self.cancel_from(&name)?;
+        } else if !output.succeeded() && self.was_preempted(&name) {
+            return Ok(Outcome::Preempted);
         }
-        Ok(output)
+        Ok(Outcome::Ended(output))
+    }
+
+    /// Says whether all of them were idle at one moment, before the wait ran out.
+    fn wait_until_idle(&self, nodes: &[&Node]) -> Result<bool> {
+        let (start, names) = (Instant::now(), names(nodes));
+        loop {
+            let args = ["--all", "-h", "-N", "-n", &names, "-O", SINFO_FORMAT];
+            let states = parse_sinfo(&self.programs.run("sinfo", &args)?);
+            let is_idle = |node: &&Node| states.get(&node.name).is_some_and(|it| it.is_free());
+            if nodes.iter().all(is_idle) {
+                return Ok(true);
+            }
+            let left = self.wait.0.saturating_sub(start.elapsed());
+            let pause =
+                (start.elapsed() / 4).clamp(Duration::from_secs(1), Duration::from_secs(30));
+            if left.is_zero() || poll(pause.min(left), || is_interrupted().then_some(())).is_some()
+            {
+                return Ok(false);
+            }
+        }
+    }
+
+    /// Of the latest job with that name, as a resumed sweep uses a name again.
+    fn was_preempted(&self, name: &str) -> bool {
+        let name = format!("--name={name}");
+        let which = ["--all", "--me", "--states=all", &name];
+        let args = [&which[..], &["-h", "--sort=-i", "-O", "PreemptTime:40"]].concat();
+        let listed = self.programs.run("squeue", &args).unwrap_or_default();
+        // Any other job has N/A or None there.
+        (listed.trim_start()).starts_with(|first: char| first.is_ascii_digit())
     }
 
     /// Also those that an earlier process with the same id left.

@@ -35,6 +35,9 @@ pub struct Head {
     pub drained: BTreeMap<String, String>,
     /// They may be undrained now, inside the sweep's reservation.
     pub is_holding: bool,
+    /// The partitions that refused a trial submission at the start, with Slurm's words.
+    #[serde(default)]
+    pub refused: BTreeMap<String, String>,
     pub rounds: Vec<Vec<Planned>>,
 }
 

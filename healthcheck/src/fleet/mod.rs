@@ -6,6 +6,7 @@ pub mod jobs;
 pub mod journal;
 mod own_checks;
 pub mod pipeline;
+pub mod placement;
 pub mod retest;
 mod rounds;
 pub mod scope;

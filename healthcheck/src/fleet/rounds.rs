@@ -12,7 +12,7 @@ use gpuwarden_policy::fleet::{DISTURBED, MIXED, NEVER_STARTED, Planned, Trial};
 use gpuwarden_policy::text::one_line;
 
 use super::account::{self, Account};
-use super::jobs::is_interrupted;
+use super::jobs::{Outcome, is_interrupted};
 
 /// At most `parallel` at a time, and never two on one node, whose wait would run out behind the
 /// other. Each result goes to `arrived` as it comes.
@@ -85,7 +85,15 @@ pub fn never_started(round: u32, job: &Planned, why: &str) -> Trial {
     bare(round, job, finding(Verdict::Skip, NEVER_STARTED, message))
 }
 
-pub fn trial(round: u32, job: &Planned, output: &Output) -> Trial {
+pub fn trial(round: u32, job: &Planned, outcome: &Outcome) -> Trial {
+    let output = match outcome {
+        Outcome::Ended(output) => output,
+        Outcome::NotSubmitted(why) => return never_started(round, job, why),
+        Outcome::Preempted => {
+            let void = finding(Verdict::Skip, DISTURBED, "Slurm preempted the job");
+            return bare(round, job, void);
+        }
+    };
     let unexplained = match output.end {
         End::TimedOut(_) => finding(Verdict::Error, "hang", format!("the job {}", output.end)),
         _ => finding(

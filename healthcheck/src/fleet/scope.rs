@@ -5,7 +5,7 @@ use clap::builder::NonEmptyStringValueParser;
 use gpuwarden_host::command::Programs;
 use gpuwarden_policy::config::hostlist;
 use gpuwarden_policy::fleet::nodes::{self, Node, SINFO_FORMAT};
-use gpuwarden_policy::text::one_line;
+use gpuwarden_policy::text::{field, one_line};
 use serde::{Deserialize, Serialize};
 
 /// Where several are given, a node must be in all.
@@ -14,7 +14,7 @@ pub struct Scope {
     /// These nodes, such as gpu[001-128]
     #[arg(long, short = 'w', value_name = "HOSTLIST", value_parser = NonEmptyStringValueParser::new())]
     pub nodes: Option<String>,
-    /// The nodes of this partition
+    /// The nodes of this partition, which the jobs then run in
     #[arg(long, short, value_name = "NAME")]
     pub partition: Option<String>,
     /// The nodes of this reservation, which the jobs then run in
@@ -23,7 +23,8 @@ pub struct Scope {
 }
 
 impl Scope {
-    /// As they are now. Those without a GPU are left out, unless they were named.
+    /// As they are now. Those without a GPU are left out, unless they were named. No job can run
+    /// on one until a [`Placer`](super::placement::Placer) has placed it.
     pub fn find(&self, programs: &Programs) -> Result<Vec<Node>> {
         // sinfo refuses both together, and shows a hidden partition that is named.
         let which = self
@@ -76,11 +77,6 @@ impl Scope {
             !found.is_empty(),
             "none of those nodes has a GPU that Slurm knows of; see their Gres in slurm.conf"
         );
-        // Without a topology plugin, some releases call this an error.
-        let mut leaves = nodes::leaves(&programs.ask("scontrol", &["show", "topology"])?.stdout)?;
-        found
-            .iter_mut()
-            .for_each(|node| node.switch = leaves.remove(&node.name));
         Ok(found)
     }
 }
@@ -88,9 +84,9 @@ impl Scope {
 /// As a hostlist. `None` if there is no such reservation.
 pub fn reserved_nodes(programs: &Programs, name: &str) -> Result<Option<String>> {
     let all = programs.run("scontrol", &["-o", "show", "reservation"])?;
-    let is_it = |line: &&str| nodes::field(line, "ReservationName") == Some(name);
+    let is_it = |line: &&str| field(line, "ReservationName") == Some(name);
     let line = all.lines().find(is_it);
-    Ok(line.map(|line| nodes::field(line, "Nodes").unwrap_or_default().to_owned()))
+    Ok(line.map(|line| field(line, "Nodes").unwrap_or_default().to_owned()))
 }
 
 /// Returns the list's names.

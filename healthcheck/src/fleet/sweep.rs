@@ -6,19 +6,17 @@ use anyhow::Result;
 use gpuwarden_policy::config::Config;
 use gpuwarden_policy::finding::Verdict;
 use gpuwarden_policy::fleet::nodes::Node;
+use gpuwarden_policy::fleet::placement::Need;
 use gpuwarden_policy::fleet::{Evidence, Planned, Settings, Sweep, Trial};
 use gpuwarden_policy::text::{counted, one_line};
-use gpuwarden_policy::units::Span;
 
 use super::jobs::{Jobs, is_interrupted};
-use super::journal::Journal;
+use super::journal::{Journal, Request};
 use super::own_checks::Checks;
+use super::placement::Placer;
 use super::scope::Scope;
 use super::trial::Order;
 use super::{retest, rounds};
-
-/// What a job is given beyond its measurements, for its nodes' own checks.
-const TIME_FOR_CHECKS: Span = Span::secs(3600);
 
 pub struct Sweeper<'a> {
     pub config: &'a Config,
@@ -36,6 +34,12 @@ impl Sweeper<'_> {
         let mut jobs = Jobs::new(self.config, &journal.id, reservation.as_deref())?;
         jobs.wait = self.settings.wait;
         Ok(jobs)
+    }
+
+    /// What the partitions are chosen for: the sweep's largest and longest job.
+    pub fn need(&self, request: &Request) -> Need {
+        let with_checks = request.due || request.retest;
+        self.settings.need(request.group.unwrap_or(2), with_checks)
     }
 
     /// `None` if it was interrupted.
@@ -74,11 +78,13 @@ impl Sweeper<'_> {
             nodes: None,
             ..head.request.scope.clone()
         };
-        let nodes = scope
-            .find(&jobs.programs)?
-            .into_iter()
-            .map(|node| (node.name.clone(), node));
-        let nodes: BTreeMap<String, Node> = nodes.collect();
+        let entrants = BTreeSet::from_iter(head.field.entrants.iter().map(|node| &node.name));
+        let mut nodes = scope.find(&jobs.programs)?;
+        nodes.retain(|node| entrants.contains(&node.name));
+        let mut placer = Placer::new(&jobs.programs, &jobs.srun_args, scope.partition.as_deref())?;
+        placer.rules.refused = head.refused.clone();
+        placer.place(&mut nodes, self.need(&head.request))?;
+        let nodes = BTreeMap::from_iter(nodes.into_iter().map(|node| (node.name.clone(), node)));
         for entrant in &mut head.field.entrants {
             let is_lent = head.drained.contains_key(&entrant.name);
             let Some(node) = nodes.get(&entrant.name) else {
@@ -99,7 +105,7 @@ impl Sweeper<'_> {
         journal: &Journal,
         job: &Planned,
         checked: &BTreeSet<&String>,
-    ) -> (Order, Span) {
+    ) -> (Order, Need) {
         let checks = |node: &String| match journal.head.drained.contains_key(node) {
             true => Some(Checks::ForReturn),
             false => journal
@@ -117,8 +123,8 @@ impl Sweeper<'_> {
                 .filter_map(|node| Some((node.clone(), checks(node)?)))
                 .collect(),
         };
-        let time = 2 * order.timeout.0 + TIME_FOR_CHECKS.0 * u32::from(!order.checks.is_empty());
-        (order, Span(time))
+        let need = (self.settings).need(job.nodes.len(), !order.checks.is_empty());
+        (order, need)
     }
 
     fn round(
@@ -147,7 +153,7 @@ impl Sweeper<'_> {
             eprintln!("gpuwarden: round {round}: {}", counted(queue.len(), "job"));
         }
         let work = |number: usize, job: &Planned| {
-            let (order, time) = self.order(journal, job, &checked);
+            let (order, need) = self.order(journal, job, &checked);
             let nodes = job.nodes.iter().map(|name| nodes.get(name));
             // A job with no result at all would be planned again for good.
             let Some(nodes) = nodes.collect::<Option<Vec<&Node>>>() else {
@@ -157,14 +163,14 @@ impl Sweeper<'_> {
                     "Slurm no longer lists a node of it",
                 ));
             };
-            let output = jobs.run(
+            let outcome = jobs.run(
                 &format!("{round}-{number}"),
                 &nodes,
                 "trial",
                 &serde_json::to_string(&order)?,
-                time,
+                need,
             )?;
-            Ok(rounds::trial(round, job, &output))
+            Ok(rounds::trial(round, job, &outcome))
         };
         rounds::run(
             queue,

@@ -8,6 +8,7 @@ use gpuwarden_host::slurm::Slurm as Client;
 use gpuwarden_host::{node, trust};
 use gpuwarden_policy::config::Paths;
 use gpuwarden_policy::doctor::{NoSlurm, Seen, Slurm, Slurmd, Unseen};
+use gpuwarden_policy::fleet::partition::{self, Partition};
 use gpuwarden_policy::slurm_conf::gres::Gres;
 use gpuwarden_policy::slurm_conf::{
     Line, NODES_FORMAT, Node, Pairs, Release, Settings, lines, parse_nodes,
@@ -85,9 +86,13 @@ pub fn examine(host: &str, is_aliased: bool, paths: &Paths) -> Result<Slurm, NoS
         (Err(why), Ok(written)) => (written.clone(), Some(why)),
         (Err(why), Err(_)) => return Err(NoSlurm::NoSettings(why)),
     };
-    let nodes = match &silence {
+    let listed = match &silence {
         None => nodes(&programs).map_err(|error| Unseen::Failed(format!("{error:#}"))),
         Some(why) => Err(Unseen::Failed(why.clone())),
+    };
+    let (nodes, partitions) = match listed {
+        Ok((nodes, partitions)) => (Ok(nodes), Ok(partitions)),
+        Err(unseen) => (Err(unseen.clone()), Err(unseen)),
     };
     let is_node = is_aliased || nodes.as_ref().is_ok_and(|nodes| nodes.contains_key(host));
     let files = || files.as_ref().map_err(Unseen::clone);
@@ -120,6 +125,7 @@ pub fn examine(host: &str, is_aliased: bool, paths: &Paths) -> Result<Slurm, NoS
         health_checks: hooks("HealthCheckProgram"),
         plugstack,
         nodes,
+        partitions,
         is_node,
         slurmd: slurmd(),
         silence,
@@ -127,10 +133,13 @@ pub fn examine(host: &str, is_aliased: bool, paths: &Paths) -> Result<Slurm, NoS
     })
 }
 
-fn nodes(programs: &Programs) -> anyhow::Result<BTreeMap<String, Node>> {
+fn nodes(programs: &Programs) -> anyhow::Result<(BTreeMap<String, Node>, Vec<Partition>)> {
     let listed = programs.run("sinfo", &["--all", "-h", "-N", "-O", NODES_FORMAT])?;
     let partitions = programs.run("scontrol", &["--all", "--oneliner", "show", "partition"])?;
-    Ok(parse_nodes(&listed, &partitions))
+    Ok((
+        parse_nodes(&listed, &partitions),
+        partition::parse(&partitions)?,
+    ))
 }
 
 fn variable() -> Option<PathBuf> {

@@ -172,6 +172,18 @@ fn node_states() {
 }
 
 #[test]
+fn what_slurm_tells_a_sweep_and_a_prolog() {
+    let samples = [
+        "PartitionName=gpu AllowAccounts=ops DenyQos=low QoS=cap MaxTime=2-00:00:00 MinNodes=0 Nodes=n[1-4] PriorityTier=2 PreemptMode=OFF State=UP\n\
+         PartitionName=low MaxTime=00:30:00 MaxNodes=4 Nodes=n[1-2] PriorityTier=1 PreemptMode=REQUEUE State=UP\n\
+         root|ops||||normal|01:00:00\n|ops|root||||\nnormal|00:20:00|low|cluster|OverPartQOS\n",
+        "SwitchName=leaf Level=0 Nodes=n[1-2]\nSwitchName=top Level=1 Nodes=n[1-4]\nBlockName=b Nodes=n5\n\
+         NodeName=n1 CPUEfctv=220 CPUTot=224 ThreadsPerCore=2\n1|1|3|NO|N/A|gres/shard:2|N/A|N/A\n",
+    ];
+    fuzz(2000, &samples, promises::scheduling);
+}
+
+#[test]
 fn units() {
     let values = [
         "8GiB",

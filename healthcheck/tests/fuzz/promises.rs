@@ -8,6 +8,10 @@ use gpuwarden_policy::bandwidth::{Against, Standard, judge};
 use gpuwarden_policy::config::{Config, Listing, Source, audit, hostlist as lists};
 use gpuwarden_policy::drain::Budget;
 use gpuwarden_policy::finding::{Finding, Verdict};
+use gpuwarden_policy::fleet::accounting::Accounting;
+use gpuwarden_policy::fleet::placement::{Preemption, Rules};
+use gpuwarden_policy::fleet::{self, partition, topology};
+use gpuwarden_policy::job;
 use gpuwarden_policy::kernel_log::{Cursor, Reading, SavedLog, Settings};
 use gpuwarden_policy::machine::{Catalog, Hardware};
 use gpuwarden_policy::node_state::parse_sinfo;
@@ -179,4 +183,28 @@ pub fn units(input: &[u8]) -> bool {
         assert!(matches!(budget, Budget::Nodes(_)) || budget.of(1000) <= 1000);
     });
     size.or(span).or(rate).or(budget).is_ok()
+}
+
+/// A chosen partition has time for the job, a node with a switch has an island, and a job's name
+/// for scancel is made of numbers.
+pub fn scheduling(input: &[u8]) -> bool {
+    let text = text(input);
+    let rules = Rules {
+        partitions: partition::parse(&text).unwrap_or_default(),
+        preemption: Preemption::ByTier,
+        accounting: Accounting::parse([&text, &text], "root", Some("ops"), None),
+        has_account_trees: true,
+        ..Rules::default()
+    };
+    let need = fleet::Settings::default().need(2, true);
+    let terms = rules.choose("n1", need).ok();
+    let limit = terms.as_ref().and_then(|terms| terms.max_minutes);
+    assert!(limit.is_none_or(|minutes| minutes >= need.least_minutes));
+    let positions = topology::parse(&text).unwrap_or_default();
+    assert!(positions.values().all(|at| at.island.is_some()));
+    assert!((fleet::nodes::cpus(&text).values()).all(|cpus| cpus.cores <= cpus.all));
+    if let Some(listing) = job::Listing::find(&text, 1) {
+        assert!(listing.name.split('_').all(|it| it.parse::<u32>().is_ok()));
+    }
+    terms.is_some() || !positions.is_empty()
 }

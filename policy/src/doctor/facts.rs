@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::bench::Cause;
+use crate::fleet::partition::Partition;
 use crate::machine::Hardware;
 use crate::slurm_conf::gres::Gres;
 use crate::slurm_conf::plugstack::{Entry, Flaw};
@@ -71,6 +72,7 @@ pub struct Slurm {
     pub is_node: bool,
     pub slurmd: Slurmd,
     pub nodes: Seen<BTreeMap<String, Node>>,
+    pub partitions: Seen<Vec<Partition>>,
     pub plugstack: Seen<Plugstack>,
     pub gres: Seen<Gres>,
     pub cgroup: Seen<Settings>,

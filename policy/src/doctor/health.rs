@@ -59,6 +59,16 @@ fn other_program(case: &Case, program: &str) -> Option<Finding> {
 }
 
 fn schedule(settings: &Settings, interval: u64) -> Vec<Finding> {
+    for (state, when) in [
+        ("START_ONLY", "when slurmd starts"),
+        ("REBOOT_ONLY", "after a reboot"),
+    ] {
+        if settings.has(STATES, state) {
+            let message = format!("is {state}, so a node is checked only {when}");
+            let fix = format!("Set {STATES}=ANY,CYCLE and {INTERVAL}=300 in slurm.conf.");
+            return vec![fail("healthcheck-states", message, fix).about(STATES)];
+        }
+    }
     let mut problems = Vec::new();
     let fix = format!("Set {INTERVAL}=300 in slurm.conf.");
     problems.extend(match interval {

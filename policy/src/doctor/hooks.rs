@@ -19,6 +19,7 @@ pub(super) fn judge(case: &Case) -> Vec<Finding> {
             findings
         }
     };
+    findings.extend(switched_off(case));
     let scripts = || slurm.prologs.iter().chain(&slurm.epilogs);
     findings.extend(scripts().filter_map(script));
     let has_scripts = ["Prolog", "Epilog"]
@@ -32,7 +33,8 @@ pub(super) fn judge(case: &Case) -> Vec<Finding> {
     findings
 }
 
-fn without_plugin(case: &Case, plugstack: &str) -> Finding {
+/// Whether `Prolog` runs gpuwarden's prolog, and whether `Epilog` runs its epilog.
+fn plain_hooks(case: &Case) -> (bool, bool) {
     let runs = |key: &str, scripts: &[Script], program: &str| {
         case.settings
             .all(key)
@@ -40,11 +42,49 @@ fn without_plugin(case: &Case, plugstack: &str) -> Finding {
             .any(|path| path.ends_with(program))
             || scripts.iter().any(|script| script.runs(program))
     };
-    let prolog = runs("Prolog", &case.slurm.prologs, PROLOG);
-    let epilog = runs("Epilog", &case.slurm.epilogs, EPILOG);
+    (
+        runs("Prolog", &case.slurm.prologs, PROLOG),
+        runs("Epilog", &case.slurm.epilogs, EPILOG),
+    )
+}
+
+/// The settings under which Slurm loads the plugin and still does not run its prolog or epilog.
+fn switched_off(case: &Case) -> Option<Finding> {
+    const PREP: &str = "PrEpPlugins";
+    let (settings, slurm) = (case.settings, case.slurm);
+    if !case.offers_any() {
+        return None;
+    } else if settings.get(PREP).is_some() && !settings.has(PREP, "script") {
+        let message =
+            "lacks prep/script, so Slurm runs no prolog or epilog, and no job gets its settings";
+        let line = settings.line_with(PREP, &["prep/script"]);
+        let fix = format!("Set {line} in slurm.conf.");
+        return Some(fail("hooks-not-run", message, fix).about(PREP));
+    } else if !settings.has("PrologFlags", "RunInJob") {
+        return None;
+    }
+    let (key, effect) = match plain_hooks(case) {
+        (true, true) => return None,
+        (false, _) => ("Prolog", "no job gets its settings"),
+        (true, false) => ("Epilog", "a job's settings outlast it"),
+    };
+    // A site's own script may run ours, which only a node can see. `judge` says so.
+    if !slurm.is_node && settings.get(key).is_some() {
+        return None;
+    }
+    let message = format!(
+        "has RunInJob, with which Slurm runs no plugin's prolog or epilog; {key} does not run gpuwarden either, so {effect}"
+    );
+    let fix = format!(
+        "Add Prolog=/usr/bin/{PROLOG} and Epilog=/usr/bin/{EPILOG} to slurm.conf, beside any that you have, or take RunInJob out."
+    );
+    Some(fail("hooks-not-run", message, fix).about("PrologFlags"))
+}
+
+fn without_plugin(case: &Case, plugstack: &str) -> Finding {
     let fix = format!("Add `required {PLUGIN}` to {plugstack}, and restart slurmd.");
     let message = format!("{plugstack} does not load gpuwarden's plugin");
-    match (prolog, epilog) {
+    match plain_hooks(case) {
         (true, true) => pass(
             "plain-hooks",
             "Prolog and Epilog run gpuwarden, without the plugin",

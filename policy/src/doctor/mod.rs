@@ -13,6 +13,7 @@ mod plugin;
 mod prolog;
 mod reload;
 pub mod script;
+mod sweeps;
 
 pub use facts::*;
 pub use reload::is_isolated;
@@ -42,6 +43,7 @@ pub fn judge(facts: &Facts, config: &Config) -> Vec<Finding> {
             health::judge,
             features::judge,
             reload::judge,
+            sweeps::judge,
         ];
         findings.extend(parts.iter().flat_map(|part| part(&case)));
     }

@@ -37,6 +37,7 @@ impl Evidence<'_> {
     pub fn conclude(&self) -> (Vec<Member>, Vec<Finding>) {
         let mut all = Conclusion::default();
         (0..self.kinds.len()).for_each(|kind| self.conclude_kind(kind, &mut all));
+        all.findings.extend(self.field.islands());
         let member = |node| {
             self.member(
                 node,
@@ -151,8 +152,14 @@ impl Evidence<'_> {
                 });
             }
         }
-        all.findings
-            .extend(self.gaps(kind).map(|found| found.about(title)));
+        for gap in self.gaps(kind).map(|found| found.about(title)) {
+            // Each island of a build has the same gaps.
+            let is_same = |old: &Finding| old.code == gap.code && old.subject == gap.subject;
+            if !all.findings.iter().any(is_same) {
+                all.findings.push(gap);
+            }
+        }
+        all.findings.extend(self.untested_uplinks(nodes));
         all.findings.extend(
             self.groups(kind)
                 .into_iter()
@@ -237,6 +244,22 @@ impl Evidence<'_> {
                     .advise(advice),
             );
         }
+    }
+
+    /// For the switches whose jobs with other switches were planned, and none of which ran.
+    fn untested_uplinks(&self, nodes: &[usize]) -> Option<Finding> {
+        let switches = self.by_switch(nodes.iter().copied());
+        let untested = switches.iter().filter_map(|(name, under)| {
+            let mut crossings = self.crossings_at(under[0]);
+            let job = crossings.find(|pair| pair.trial.purpose == Purpose::Uplink)?;
+            (self.crossings_at(under[0]).all(|pair| pair.grade.is_none()))
+                .then_some((name.unwrap_or("(no switch)"), job))
+        });
+        let (names, jobs): (Vec<_>, Vec<_>) = untested.unzip();
+        let why = &jobs.first()?.finding.message;
+        let message = format!("not tested with other switches: {why}");
+        let names = one_line(&hostlist::fold(names), 200);
+        Some(finding(Verdict::Skip, "links-not-tested", message).about(names))
     }
 
     /// What a pass does not cover.

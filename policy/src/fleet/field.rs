@@ -1,13 +1,16 @@
 //! Who takes part in a sweep, and what earlier ones say about them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::Sweep;
 use super::nodes::Node;
+use crate::bandwidth::finding;
 use crate::bench::median;
-use crate::finding::{Measured, Verdict};
+use crate::config::hostlist;
+use crate::finding::{Finding, Measured, Verdict};
+use crate::text::one_line;
 use crate::units::Span;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -16,6 +19,9 @@ pub struct Entrant {
     /// What Slurm tells of its hardware. Only nodes of one build are paired.
     pub build: String,
     pub switch: Option<String>,
+    /// Slurm runs no pair of nodes from two islands: see [`super::topology::Position`].
+    #[serde(default)]
+    pub island: Option<String>,
     pub is_idle: bool,
     /// Why no job can run on it.
     pub obstacle: Option<String>,
@@ -32,12 +38,36 @@ pub struct Field {
     pub is_retest: bool,
 }
 
+impl Field {
+    /// For each build whose nodes are in several islands, the finding that says so.
+    pub fn islands(&self) -> Vec<Finding> {
+        let mut builds = BTreeMap::<&str, BTreeSet<&str>>::new();
+        for node in self.entrants.iter().filter(|node| node.obstacle.is_none()) {
+            let island = node.island.as_deref().unwrap_or("(none)");
+            builds.entry(&node.build).or_default().insert(island);
+        }
+        let apart = builds.into_values().filter(|islands| islands.len() > 1);
+        let of_build = |islands: BTreeSet<&str>| {
+            let message =
+                "are not tested against each other, as Slurm's topology allows no pair across them";
+            finding(Verdict::Skip, "links-not-tested", message)
+                .about(one_line(&hostlist::fold(islands), 200))
+                .advise("`gpuwarden stragglers` on whole blocks crosses the links between them.")
+        };
+        apart.map(of_build).collect()
+    }
+}
+
 impl Entrant {
     pub fn new(node: &Node, is_reserved: bool, past: &Past) -> Entrant {
         Entrant {
             name: node.name.clone(),
-            build: format!("{} ({})", node.partition, node.build),
-            switch: node.switch.clone(),
+            build: match node.partition() {
+                Some(partition) => format!("{partition} ({})", node.build),
+                None => node.build.clone(),
+            },
+            switch: node.position.switch.clone(),
+            island: node.position.island.clone(),
             is_idle: node.state.is_free(),
             obstacle: node.obstacle(is_reserved),
             usual: past.usual(&node.name),

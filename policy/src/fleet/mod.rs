@@ -1,5 +1,6 @@
 //! Tests across nodes: which nodes to pair, whom to blame, and what a fleet's results teach.
 
+pub mod accounting;
 mod blame;
 pub mod calibrate;
 mod comeback;
@@ -9,9 +10,13 @@ mod field;
 mod grade;
 mod groups;
 pub mod nodes;
+pub mod partition;
+pub mod placement;
 mod plan;
 mod results;
 mod spread;
+pub mod srun;
+pub mod topology;
 
 use std::num::NonZeroUsize;
 
@@ -20,6 +25,7 @@ use serde::{Deserialize, Serialize};
 pub use evidence::Evidence;
 pub use field::{Entrant, Field, Past, with_partners};
 pub use grade::{DISTURBED, MIXED, NEVER_STARTED, rail_name};
+use placement::Need;
 pub use plan::Planned;
 pub use results::{Member, Point, Purpose, Rail, Sweep, Trial};
 use spread::Spread;
@@ -47,6 +53,16 @@ pub struct Settings {
     pub rail_size: Size,
     /// Such as `--mpi=pmix` or `--account=ops`.
     pub srun_args: Vec<String>,
+}
+
+impl Settings {
+    /// For a job that measures, and may then run its nodes' own checks. Checks that the time limit
+    /// cuts short stay due.
+    pub fn need(&self, nodes: usize, with_checks: bool) -> Need {
+        const TIME_FOR_CHECKS: Span = Span::secs(3600);
+        let most = 2 * self.timeout.0 + TIME_FOR_CHECKS.0 * u32::from(with_checks);
+        Need::new(nodes, self.timeout, Span(most))
+    }
 }
 
 impl Default for Settings {

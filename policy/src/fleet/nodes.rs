@@ -1,25 +1,34 @@
-//! A cluster's nodes and switches, as Slurm's commands print them.
+//! A cluster's nodes, as Slurm's commands print them.
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
-
+use super::placement::Terms;
+use super::topology::Position;
 use crate::config::hostlist;
 use crate::node_state::NodeState;
+use crate::text::field;
 
 /// For `sinfo --Format`. The reason is free text, so it comes last.
-pub const SINFO_FORMAT: &str = "NodeList:|,Partition:|,CPUs:|,Gres:|,StateComplete:|,Reason:";
+pub const SINFO_FORMAT: &str = "NodeList:|,CPUs:|,Gres:|,StateComplete:|,Reason:";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     pub name: String,
-    /// The one to run its jobs in: the default partition if it is in that, or else its first.
-    pub partition: String,
     pub gpus: u32,
     /// Its CPUs and its kinds of GPU.
     pub build: String,
     pub state: NodeState,
-    pub switch: Option<String>,
+    pub cpus: Option<Cpus>,
+    /// How its jobs run, or why none can.
+    pub terms: Result<Terms, String>,
+    pub position: Position,
+}
+
+/// What a job can have of a node: not the cores that are reserved for the system.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cpus {
+    pub all: u32,
+    pub cores: u32,
 }
 
 /// `gpu:h100:8(S:0-1),nic:2` has the one entry `gpu:h100:8`.
@@ -38,48 +47,35 @@ pub(crate) fn gpu_count(entries: &[&str]) -> u32 {
 pub fn parse(sinfo: &str) -> Vec<Node> {
     let mut nodes = BTreeMap::new();
     for line in sinfo.lines() {
-        let [name, partition, cpus, gres, state, reason] =
-            line.splitn(6, '|').map(str::trim).collect::<Vec<_>>()[..]
+        let [name, cpus, gres, state, reason] =
+            line.splitn(5, '|').map(str::trim).collect::<Vec<_>>()[..]
         else {
             continue;
         };
         let (key, gpus) = ((hostlist::stem_and_number(name), name), gpu_entries(gres));
-        if partition.ends_with('*') || !nodes.contains_key(&key) {
-            let node = Node {
-                name: name.to_owned(),
-                partition: partition.trim_end_matches('*').to_owned(),
-                gpus: gpu_count(&gpus),
-                build: format!("{cpus} CPUs, {}", gpus.join(",")),
-                state: NodeState::new(state, reason),
-                switch: None,
-            };
-            nodes.insert(key, node);
-        }
+        // A node has a line for each of its partitions.
+        nodes.entry(key).or_insert_with(|| Node {
+            name: name.to_owned(),
+            gpus: gpu_count(&gpus),
+            build: format!("{cpus} CPUs, {}", gpus.join(",")),
+            state: NodeState::new(state, reason),
+            cpus: None,
+            terms: Err("no partition has been chosen for it".to_owned()),
+            position: Position::default(),
+        });
     }
     nodes.into_values().collect()
 }
 
-/// The value of `key` in a line of `scontrol show`.
-pub fn field<'a>(line: &'a str, key: &str) -> Option<&'a str> {
-    let value = line
-        .split_whitespace()
-        .find_map(|word| word.strip_prefix(key)?.strip_prefix('='));
-    value.filter(|value| *value != "(null)")
-}
-
-/// Each node's leaf switch, or its base block, from `scontrol show topology`.
-pub fn leaves(topology: &str) -> Result<BTreeMap<String, String>> {
-    let mut leaves = BTreeMap::new();
-    for line in topology.lines() {
-        let leaf = field(line, "SwitchName").filter(|_| field(line, "Level") == Some("0"));
-        if let (Some(name), Some(nodes)) = (leaf.or(field(line, "BlockName")), field(line, "Nodes"))
-        {
-            for node in hostlist::expand(nodes)? {
-                leaves.entry(node).or_insert_with(|| name.to_owned());
-            }
-        }
-    }
-    Ok(leaves)
+/// From `scontrol --oneliner show node`.
+pub fn cpus(scontrol: &str) -> BTreeMap<String, Cpus> {
+    let of_line = |line: &str| {
+        let number = |key: &str| field(line, key)?.parse::<u32>().ok();
+        let all = number("CPUEfctv").or_else(|| number("CPUTot"))?;
+        let cores = all / number("ThreadsPerCore").unwrap_or(1).max(1);
+        Some((field(line, "NodeName")?.to_owned(), Cpus { all, cores }))
+    };
+    scontrol.lines().filter_map(of_line).collect()
 }
 
 impl Node {
@@ -87,7 +83,11 @@ impl Node {
     pub fn obstacle(&self, is_reserved: bool) -> Option<String> {
         match self.gpus {
             0 => Some("Slurm knows of no GPU on it".to_owned()),
-            _ => self.state.refuses_jobs(is_reserved),
+            _ => (self.terms.clone().err()).or_else(|| self.state.refuses_jobs(is_reserved)),
         }
+    }
+
+    pub fn partition(&self) -> Option<&str> {
+        Some(&self.terms.as_ref().ok()?.partition)
     }
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::Facts;
 use crate::constraint::BUILT_IN;
 use crate::doctor::RELOAD_SECONDS;
-use crate::paths::{HEALTHCHECK, PLUGIN};
+use crate::paths::{EPILOG, HEALTHCHECK, PLUGIN, PROLOG};
 use crate::slurm_conf::Settings;
 use crate::text::one_line;
 
@@ -42,6 +42,14 @@ impl SlurmLines {
                 .is_some_and(|seconds| seconds < RELOAD_SECONDS)
             {
                 slurm_conf.push(format!("{key}={RELOAD_SECONDS}"));
+            }
+        }
+        // Slurm then skips the plugin's prolog and epilog. Such releases take several of each key.
+        if settings.has("PrologFlags", "RunInJob") {
+            for (key, program) in [("Prolog", PROLOG), ("Epilog", EPILOG)] {
+                let theirs = settings.all(key).iter().filter(|it| !it.ends_with(program));
+                let paths = theirs.cloned().chain([at(&format!("bin/{program}"))]);
+                slurm_conf.extend(paths.map(|path| format!("{key}={path}")));
             }
         }
         let other = settings

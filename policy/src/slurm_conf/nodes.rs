@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::fleet::nodes::{field, gpu_count, gpu_entries};
+use crate::fleet::nodes::{gpu_count, gpu_entries};
+use crate::text::field;
 
 pub const NODES_FORMAT: &str = "NodeList:|,Gres:|,CPUs:|,Memory:|,PartitionName:|,Features:";
 

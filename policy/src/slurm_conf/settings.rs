@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::Pairs;
+use super::{Pairs, Release};
+use crate::fleet::partition::{Partition, PreemptMode};
+use crate::fleet::placement::{Preemption, Rules};
 
 /// Keys and words match in any letter case, as they do for Slurm.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -70,6 +72,26 @@ impl Settings {
     /// `300` or `300 sec`.
     pub fn seconds(&self, key: &str) -> Option<u64> {
         self.get(key)?.split_whitespace().next()?.parse().ok()
+    }
+
+    /// What holds for everybody's jobs in these partitions.
+    pub fn placement_rules(&self, partitions: Vec<Partition>) -> Rules {
+        let mode = PreemptMode::parse(self.get("PreemptMode").unwrap_or_default());
+        let release = self.get("SLURM_VERSION").and_then(Release::parse);
+        Rules {
+            partitions,
+            preemption: match () {
+                () if self.has("PreemptType", "partition_prio") => Preemption::ByTier,
+                () if self.has("PreemptType", "qos") => Preemption::ByQos {
+                    mode: mode.unwrap_or_default(),
+                    within: self.has("PreemptMode", "WITHIN"),
+                },
+                () => Preemption::None,
+            },
+            is_gang: self.has("PreemptMode", "GANG"),
+            has_account_trees: release >= Some(Release(23, 2)),
+            ..Rules::default()
+        }
     }
 
     /// The line that keeps a list's items and adds those that it lacks.

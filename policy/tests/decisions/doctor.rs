@@ -26,6 +26,7 @@ fn found(
         is_node: true,
         slurmd: Slurmd::WithPlugin,
         nodes: Err(unseen()),
+        partitions: Err(unseen()),
         plugstack: Err(unseen()),
         gres: Ok(Gres::of(&pairs(gres), "gpu001")),
         cgroup: Err(unseen()),
@@ -133,4 +134,36 @@ fn the_timeouts_of_newer_releases_are_judged_each_by_itself() {
             "Set HealthCheckTimeout=60 in slurm.conf."
         ]
     );
+}
+
+#[test]
+fn settings_that_switch_the_hooks_or_the_health_check_off_are_named() {
+    let both = "Prolog[0] = /usr/bin/gpuwarden-prolog\nEpilog[0] = /usr/bin/gpuwarden-epilog";
+    for (settings, fix) in [
+        ("PrEpPlugins = prep/script".to_owned(), None),
+        (
+            "PrEpPlugins = prep/site".into(),
+            Some("=prep/site,prep/script"),
+        ),
+        ("PrologFlags = Alloc,RunInJob".into(), Some("Add Prolog=")),
+        (format!("PrologFlags = RunInJob\n{both}"), None),
+        (
+            "PrologFlags = RunInJob\nProlog[0] = /usr/bin/gpuwarden-prolog".into(),
+            Some("and Epilog="),
+        ),
+    ] {
+        let fixes = found("hooks-not-run", "24.11.5", &settings, "", false);
+        assert_eq!(fixes.len(), usize::from(fix.is_some()), "{settings}");
+        assert!(
+            fixes.concat().contains(fix.unwrap_or_default()),
+            "{fixes:?}"
+        );
+    }
+    for state in ["START_ONLY", "REBOOT_ONLY"] {
+        let settings = format!("HealthCheckProgram = /x\nHealthCheckNodeState = {state}");
+        assert_eq!(
+            found("healthcheck-states", "26.05.3", &settings, "", false),
+            ["Set HealthCheckNodeState=ANY,CYCLE and HealthCheckInterval=300 in slurm.conf."]
+        );
+    }
 }

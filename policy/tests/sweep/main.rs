@@ -4,6 +4,8 @@ mod blame;
 mod comeback;
 mod learning;
 mod model;
+mod placement;
+mod topology;
 
 use gpuwarden_policy::fleet::Sweep;
 

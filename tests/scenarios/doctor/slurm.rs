@@ -134,3 +134,18 @@ fn gpus_that_other_jobs_can_open_are_a_problem_unless_nvperf_jobs_are_alone() {
     node.ok("for name in debug scavenger; do scontrol update partitionname=$name oversubscribe=exclusive; done");
     doctor(node).finds(&[]);
 }
+
+#[test]
+fn partitions_that_take_no_sweep_of_roots_are_named() {
+    let cluster = sound(1, 0);
+    let login = &cluster.controller;
+    login.ok("scontrol update partitionname=gpu disablerootjobs=yes
+              scontrol update partitionname=debug maxtime=5");
+    doctor(login).finds(&[]);
+    login.ok("scontrol update partitionname=scavenger maxnodes=1");
+    doctor(login)
+        .finds(&["warn sweep-no-partition"])
+        .says("gpu has DisableRootJobs=YES")
+        .says("debug allows 5 minutes (MaxTime), and the job needs 9")
+        .says("scavenger has MaxNodes=1");
+}

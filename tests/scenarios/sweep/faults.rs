@@ -159,7 +159,7 @@ fn it_keeps_to_its_scope_and_passes_over_busy_drained_and_unlike_nodes() {
         .node(4)
         .configure("bandwidth.nccl_tests_dir = '/opt/nccl-tests/build'");
     let plan = login.ok("gpuwarden sweep --plan");
-    has(&plan, "n3 + n4  gpu (8 CPUs, gpu:8)\nn5 + n6");
+    has(&plan, "n3 + n4  scavenger (8 CPUs, gpu:8)\nn5 + n6");
     has(&plan, "left out: it is idle+drain (fan)  [n2]");
     assert!(!login.has("/var/lib/gpuwarden/fleet"));
 

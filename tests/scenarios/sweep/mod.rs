@@ -2,6 +2,7 @@
 
 mod faults;
 mod lifecycle;
+mod scheduling;
 
 use serde_json::Value;
 

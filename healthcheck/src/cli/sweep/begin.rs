@@ -1,6 +1,6 @@
 //! What a sweep starts from: an unfinished one, or Slurm's nodes and the saved results.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use gpuwarden_host::node;
@@ -8,8 +8,9 @@ use gpuwarden_policy::fleet::{Entrant, Field, Past, Sweep, with_partners};
 use gpuwarden_policy::text::timestamp;
 
 use crate::fleet::archive::{self, Archive, SWEEPS_RECALLED};
-use crate::fleet::jobs::programs;
+use crate::fleet::jobs::{programs, srun_args};
 use crate::fleet::journal::{Head, Journal, Request};
+use crate::fleet::placement::Placer;
 use crate::fleet::retest;
 use crate::fleet::scope::Scope;
 use crate::fleet::sweep::Sweeper;
@@ -70,6 +71,14 @@ pub fn head(sweeper: &Sweeper, archive: &Archive, request: Request) -> Result<He
         }
         .find(&programs)?;
     }
+    let args = srun_args(sweeper.config, request.scope.reservation.as_deref());
+    let mut placer = Placer::new(&programs, &args, request.scope.partition.as_deref())?;
+    placer.try_and_place(&mut nodes, sweeper.need(&request))?;
+    // A node that no job can run on is not undrained for one.
+    let wanted = BTreeSet::from_iter(drained.keys().cloned());
+    for node in nodes.iter().filter(|node| node.terms.is_err()) {
+        drained.remove(&node.name);
+    }
     let entrants = nodes
         .iter()
         .map(|node| Entrant::new(node, request.scope.reservation.is_some(), &past));
@@ -79,10 +88,17 @@ pub fn head(sweeper: &Sweeper, archive: &Archive, request: Request) -> Result<He
             .iter_mut()
             .filter(|node| drained.contains_key(&node.name));
         lent.for_each(|node| (node.obstacle, node.is_idle) = (None, false));
-        entrants = with_partners(entrants, |node| drained.contains_key(&node.name));
+        entrants = with_partners(entrants, |node| wanted.contains(&node.name));
     } else if request.due {
+        // A node that no partition takes stays in, so that the timer's sweep says so.
+        let is_reserved = request.scope.reservation.is_some();
+        let in_service = nodes
+            .iter()
+            .filter(|node| node.state.refuses_jobs(is_reserved).is_none() && node.gpus > 0);
+        let in_service = BTreeSet::from_iter(in_service.map(|node| &node.name));
         entrants = with_partners(entrants, |node| {
-            node.obstacle.is_none() && past.is_due(&node.name, sweeper.settings.validity, now)
+            in_service.contains(&node.name)
+                && past.is_due(&node.name, sweeper.settings.validity, now)
         });
     }
     Ok(Head {
@@ -95,6 +111,7 @@ pub fn head(sweeper: &Sweeper, archive: &Archive, request: Request) -> Result<He
         request,
         drained,
         is_holding: false,
+        refused: placer.rules.refused,
         rounds: Vec::new(),
     })
 }

@@ -183,6 +183,7 @@ fn plan(field: &Field, mut report: Report) -> Result<Verdict> {
         counted(first.len(), "job"),
         groups.unwrap_or_default()
     ))?;
+    (field.islands().into_iter()).try_for_each(|found| report.add(found))?;
     for node in &field.entrants {
         if let Some(why) = &node.obstacle {
             let mut found = finding(Verdict::Skip, "not-tested", format!("left out: {why}"));

@@ -44,7 +44,8 @@ impl<'a> Evidence<'a> {
         let (mut nodes, mut kinds, mut numbers) =
             (Vec::new(), Vec::<Vec<usize>>::new(), BTreeMap::new());
         for (entrant, machine) in field.entrants.iter().zip(machines(field, trials)) {
-            let kind = *numbers.entry((&entrant.build, machine)).or_insert_with(|| {
+            let key = (&entrant.build, &entrant.island, machine);
+            let kind = *numbers.entry(key).or_insert_with(|| {
                 kinds.push(Vec::new());
                 kinds.len() - 1
             });
@@ -86,7 +87,11 @@ impl<'a> Evidence<'a> {
         });
         let placed: Vec<_> = placed.collect();
         // An oversubscribed fabric is slower across switches by design.
-        let class = |nodes: &[usize]| (self.nodes[nodes[0]].kind, self.crosses(nodes));
+        // Like nodes are peers in whichever island they are.
+        let class = |nodes: &[usize]| {
+            let hardware = (&entrants[nodes[0]].build, self.nodes[nodes[0]].machine);
+            (hardware, self.crosses(nodes))
+        };
         let mut figures = BTreeMap::<_, Vec<f64>>::new();
         for (trial, nodes) in placed
             .iter()
@@ -102,7 +107,7 @@ impl<'a> Evidence<'a> {
             .filter_map(|(class, all)| Some((class, (Spread::of(all)?, all.len()))));
         let spreads: BTreeMap<_, _> = spreads.collect();
         let graded = placed.into_iter().map(|(trial, nodes)| {
-            let (kind, crosses) = class(&nodes);
+            let (hardware, crosses) = class(&nodes);
             let size = trial.finding.measured.map(|measured| measured.size_bytes);
             let usual = |node: &usize| {
                 Some(
@@ -114,13 +119,13 @@ impl<'a> Evidence<'a> {
             };
             let yardsticks = Yardsticks {
                 peers: spreads
-                    .get(&(kind, crosses))
+                    .get(&(hardware, crosses))
                     .filter(|peers| peers.1 >= FEWEST_PEERS)
                     .map(|peers| peers.0),
                 usual: nodes.iter().filter_map(usual).reduce(f64::min),
                 median_of_pairs: [true, false]
                     .iter()
-                    .find_map(|crosses| Some(spreads.get(&(kind, *crosses))?.0.median)),
+                    .find_map(|crosses| Some(spreads.get(&(hardware, *crosses))?.0.median)),
             };
             Graded::new(trial, nodes, &yardsticks)
         });
