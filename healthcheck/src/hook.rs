@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
+use gpuwarden_host::record::{self, Locked};
 use gpuwarden_host::{config, lease, lock, log, node, trust};
 use gpuwarden_policy::finding::{Finding, Verdict};
 
-use crate::patrol::Patrol;
-use crate::state::{self, Held};
+use crate::checker::{Checker, Round};
 use crate::{active, detach, leases};
 
 const DEADLINE: Duration = Duration::from_secs(50);
@@ -79,17 +79,16 @@ fn run(args: &Args) -> Result<Verdict> {
 fn quick_part() -> Result<(Vec<Finding>, bool)> {
     let (deadline, node) = (Instant::now() + DEADLINE, node::name());
     let config = config::load(None, &node)?;
-    let patrol = Patrol::new(&config, &node).finish_by(deadline);
-    let Some(held) = Held::try_take()? else {
+    let checker = Checker::new(&config, &node).finish_by(deadline);
+    let Some(locked) = Locked::try_take()? else {
         log::info("skipped: an earlier run of the passive checks has not ended");
         return Ok((Vec::new(), false));
     };
-    let findings = patrol.round(held).findings;
-    let suspects = || state::read().watch.failures.iter().any(|f| !f.confirmed);
-    let more = (Verdict::of(&findings) == Verdict::Fail && suspects())
-        || active::all(&patrol)
-            .iter()
-            .any(|check| check.is_due().unwrap_or(true));
+    let Round {
+        findings, record, ..
+    } = checker.round(locked);
+    let is_due = |check: &active::Scheduled| check.is_due(&record).unwrap_or(true);
+    let more = checker.next_look_in(&record).is_some() || active::all(&checker).iter().any(is_due);
     Ok((findings, more))
 }
 
@@ -101,9 +100,9 @@ fn slow_part(args: &Args, mut findings: Vec<Finding>) -> Result<Verdict> {
     leases::end_stale()?;
     let node = node::name();
     let config = config::load(None, &node)?;
-    let patrol = Patrol::new(&config, &node);
-    patrol.recall(&state::read());
-    if let Some(round) = patrol.confirm(|_| {})? {
+    let checker = Checker::new(&config, &node);
+    checker.recall(&record::read().record);
+    if let Some(round) = checker.confirm(|_| {})? {
         findings.retain(|finding| finding.event);
         findings.extend(round.findings);
     }
@@ -111,7 +110,7 @@ fn slow_part(args: &Args, mut findings: Vec<Finding>) -> Result<Verdict> {
     if args.no_active_checks {
         return Ok(passive);
     }
-    let active = active::all(&patrol);
+    let active = active::all(&checker);
     Ok(active
         .iter()
         .map(|check| check.do_what_is_due())

@@ -60,12 +60,6 @@ pub fn end_stale() -> Result<()> {
     NodeLock::try_take()?.map_or(Ok(()), |lock| end(&lock, &stale))
 }
 
-/// False while a job's settings may be left on the node, or a unit that it stopped is still down.
-pub fn are_in_order() -> bool {
-    let is_sound = |l: Ledger| l.still_down.is_empty() && l.leases.iter().all(lease::is_current);
-    lease::ledger().is_ok_and(|ledger| ledger.is_none_or(is_sound))
-}
-
 /// What each lease is for. `None` if the ledger cannot be read.
 pub fn names() -> Option<Vec<Vec<String>>> {
     let leases = lease::ledger().ok()?.into_iter().flat_map(|l| l.leases);

@@ -14,6 +14,7 @@ macro_rules! eprintln {
 
 mod active;
 mod bench;
+mod checker;
 pub mod cli;
 mod detach;
 mod fleet;
@@ -22,8 +23,8 @@ pub mod import;
 mod leases;
 mod metrics;
 pub mod nccl_log;
-mod patrol;
 mod probe;
 mod report;
 mod setup;
-mod state;
+mod stalled;
+mod undrain;

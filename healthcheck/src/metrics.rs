@@ -3,18 +3,33 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use gpuwarden_host::record::State;
 use gpuwarden_host::{node, store, trust};
 use gpuwarden_policy::config::Config;
-use gpuwarden_policy::health::Warden;
-use gpuwarden_policy::metrics;
+use gpuwarden_policy::metrics::{self, Point};
+
+use crate::stalled;
 
 /// The health check's own export. Readings of the GPUs would be stale by its next run.
-pub fn write_textfile(config: &Config, warden: &Warden) -> Result<()> {
+pub fn write_textfile(config: &Config, state: &State) -> Result<()> {
     let Some(path) = &config.settings.metrics.textfile else {
         return Ok(());
     };
-    let points = metrics::of_node(warden, config, node::now());
-    write(&path.0, &metrics::prometheus(&points))
+    write(&path.0, &metrics::prometheus(&of_node(config, state)))
+}
+
+pub fn of_node(config: &Config, state: &State) -> Vec<Point> {
+    let (record, now) = (&state.record, node::now());
+    let stalled = stalled::warnings(record, config, now);
+    let mut points = metrics::of_record(record, &config.settings.drain, &stalled, now);
+    points.extend(
+        state
+            .watch
+            .leases
+            .iter()
+            .flat_map(|leases| metrics::of_leases(leases)),
+    );
+    points
 }
 
 /// A collector never reads half a file.

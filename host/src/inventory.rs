@@ -73,7 +73,7 @@ impl Inventory {
     /// Writes only what is news.
     pub fn keep(&self) {
         if stored(&self.node).as_ref() != Some(self)
-            && let Err(error) = store::write(&path(), Hardware::FORMAT, self)
+            && let Err(error) = store::update(&path(), Hardware::FORMAT, self)
         {
             log::error(error);
         }

@@ -2,7 +2,6 @@
 
 pub mod command;
 pub mod config;
-pub mod drain;
 pub mod gpu_users;
 pub mod hook;
 pub mod inventory;
@@ -11,6 +10,7 @@ pub mod lock;
 pub mod log;
 pub mod nics;
 pub mod node;
+pub mod record;
 pub mod slurm;
 pub mod steps;
 pub mod store;

@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use gpuwarden_policy::config::Paths;
-use gpuwarden_policy::drain::Cluster;
 use gpuwarden_policy::job::{self, Listing};
-use gpuwarden_policy::node_state::{NodeState, SINFO_FORMAT, parse_sinfo};
+use gpuwarden_policy::node_state::{Cluster, NodeState, SINFO_FORMAT, parse_sinfo};
 use gpuwarden_policy::units::Span;
 
 use crate::command::{Process, Programs};
@@ -39,8 +38,13 @@ impl Slurm {
         self.sinfo(&[])
     }
 
+    /// It is empty if the node is in no partition.
+    pub fn this_node(&self) -> Result<Cluster> {
+        self.sinfo(&["-n", &self.node])
+    }
+
     pub fn state_if_listed(&self) -> Result<Option<NodeState>> {
-        Ok(self.sinfo(&["-n", &self.node])?.remove(&self.node))
+        Ok(self.this_node()?.remove(&self.node))
     }
 
     pub fn state(&self) -> Result<NodeState> {
@@ -85,12 +89,13 @@ impl Slurm {
         }
     }
 
-    pub fn drain(&self, reason: &str) -> Result<()> {
+    /// Only the record's `apply` calls this and the next.
+    pub(crate) fn drain(&self, reason: &str) -> Result<()> {
         self.update(&["state=drain", &format!("reason={reason}")])
     }
 
     /// RESUME would also revive a node that is down.
-    pub fn undrain(&self) -> Result<()> {
+    pub(crate) fn undrain(&self) -> Result<()> {
         self.update(&["state=undrain"])
     }
 

@@ -5,10 +5,13 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use gpuwarden_policy::paths::RUN_DIR;
+use gpuwarden_policy::text::timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+use crate::{log, node};
 
 #[derive(Serialize, Deserialize)]
 struct Stored<T> {
@@ -20,21 +23,52 @@ struct Stored<T> {
 #[derive(Deserialize)]
 struct Anything {}
 
+pub fn format_of(bytes: &[u8]) -> Result<u32> {
+    Ok(serde_json::from_slice::<Stored<Anything>>(bytes)?.format)
+}
+
 pub fn parse<T: DeserializeOwned>(bytes: &[u8], format: u32) -> Result<T> {
-    let found = serde_json::from_slice::<Stored<Anything>>(bytes)?.format;
+    let found = format_of(bytes)?;
     ensure!(found == format, "its format is {found}, not {format}");
     Ok(serde_json::from_slice::<Stored<T>>(bytes)?.value)
 }
 
 pub fn read<T: DeserializeOwned>(path: &Path, format: u32) -> Result<Option<T>> {
-    let attempt = || {
-        let bytes = match fs::read(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            bytes => bytes?,
-        };
-        parse(&bytes, format).map(Some)
+    read_with(path, |bytes| parse(bytes, format))
+}
+
+pub fn read_with<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<Option<T>> {
+    let found = match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        bytes => bytes.map_err(Error::from).and_then(|bytes| parse(&bytes)),
     };
-    attempt().with_context(|| format!("cannot read {}", path.display()))
+    found
+        .map(Some)
+        .with_context(|| format!("cannot read {}", path.display()))
+}
+
+const SET_ASIDE: &str = ".unreadable-";
+
+/// Renames a file that is damaged or of a newer format, and adds what became of it to `why`.
+pub fn set_aside(path: &Path, why: Error) -> Error {
+    let time = timestamp(node::now()).replace(['-', ':'], "");
+    let aside = format!("{}{SET_ASIDE}{time}", path.display());
+    match fs::rename(path, &aside) {
+        Ok(()) => anyhow!("{why:#}; it is kept as {aside}"),
+        Err(error) => anyhow!("{why:#}; nor can it be set aside: {error}"),
+    }
+}
+
+pub fn is_set_aside(path: &Path) -> bool {
+    node::last_name(path).contains(SET_ASIDE)
+}
+
+/// Like [`write`], but a file that cannot be read is set aside and not overwritten.
+pub fn update<T: Serialize + DeserializeOwned>(path: &Path, format: u32, value: &T) -> Result<()> {
+    if let Err(why) = read::<T>(path, format) {
+        log::warning(set_aside(path, why));
+    }
+    write(path, format, value)
 }
 
 pub fn write<T: Serialize>(path: &Path, format: u32, value: &T) -> Result<()> {
@@ -49,7 +83,7 @@ pub fn replace(path: &Path, contents: &[u8]) -> Result<()> {
         make_folder(folder)?;
         // Writers hold a lock, or write a file of their own. With a fixed name, what a killed one
         // leaves behind does not pile up.
-        let draft = folder.join(format!(".{}.new", crate::node::last_name(path)));
+        let draft = folder.join(format!(".{}.new", node::last_name(path)));
         remove(&draft)?;
         let mut options = File::options();
         let mut file = options

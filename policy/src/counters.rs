@@ -58,7 +58,7 @@ impl Counters {
     }
 
     /// Once a node is back in service, what grew before is no longer held against it.
-    pub fn forgive(&mut self) {
+    pub fn restart_counts(&mut self) {
         self.0
             .values_mut()
             .for_each(|counter| counter.steps.clear());

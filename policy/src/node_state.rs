@@ -8,13 +8,7 @@ pub const SINFO_FORMAT: &str = "NodeList:|,StateComplete:|,Reason:";
 /// A drain is ours when its reason starts with this.
 pub const REASON_PREFIX: &str = "gpuwarden:";
 
-/// What follows the prefix in the reason of a drain for a sweep's result.
-pub const SWEEP_MARK: &str = "sweep:";
-
-/// No check on the node itself can show that such a fault is gone.
-pub fn is_from_sweep(reason: &str) -> bool {
-    reason.starts_with(&format!("{REASON_PREFIX} {SWEEP_MARK}"))
-}
+pub type Cluster = BTreeMap<String, NodeState>;
 
 /// What a state or a flag means for us.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,8 +16,10 @@ enum Meaning {
     Ordinary,
     /// An administrator or Slurm has taken the node out of use.
     OutOfUse,
-    /// The node is starting, stopping or not yet known, and will be something else soon.
-    InTransit,
+    /// It is starting, or waits for its jobs to end before it stops. Jobs can still be sent to it.
+    Changing,
+    /// Slurm takes it to be off, or on its way there.
+    Off,
 }
 
 /// Every state and flag from Slurm 22.05 to 26.05.
@@ -36,8 +32,10 @@ fn meaning(word: &str) -> Option<Meaning> {
         "down" | "error" | "fail" | "maintenance" | "invalid_reg" | "external" | "perfctrs" => {
             Meaning::OutOfUse
         }
-        "unknown" | "future" | "resume" | "reboot_requested" | "reboot_issued" | "power_down"
-        | "powering_down" | "powered_down" | "power_up" | "powering_up" => Meaning::InTransit,
+        "unknown" | "resume" | "reboot_requested" | "power_down" | "power_up" | "powering_up" => {
+            Meaning::Changing
+        }
+        "future" | "reboot_issued" | "powering_down" | "powered_down" => Meaning::Off,
         _ => return None,
     })
 }
@@ -51,7 +49,7 @@ pub struct NodeState {
 }
 
 /// Every node in sinfo's output, by name.
-pub fn parse_sinfo(output: &str) -> BTreeMap<String, NodeState> {
+pub fn parse_sinfo(output: &str) -> Cluster {
     let mut nodes = BTreeMap::new();
     for line in output.lines() {
         // A node has a line per partition, and a reason with newlines adds stray lines.
@@ -139,14 +137,44 @@ impl NodeState {
         })
     }
 
-    /// Why the node is somebody else's business at present.
+    /// Whether it is drained for this reason of ours. Slurm and administrators append to a reason.
+    pub fn has_reason(&self, ours: &str) -> bool {
+        self.own_drain()
+            .is_some_and(|reason| reason.starts_with(ours))
+    }
+
+    pub fn has_reboot_pending(&self) -> bool {
+        self.has("reboot_requested")
+    }
+
+    /// What an administrator gave `scontrol reboot` as the reason.
+    pub fn reboot_reason(&self) -> Option<&str> {
+        let is_theirs =
+            !["", "none"].contains(&&*self.reason) && !self.reason.starts_with(REASON_PREFIX);
+        (self.has_reboot_pending() && is_theirs).then_some(&self.reason)
+    }
+
+    /// Why we must not benchmark or undrain the node at present.
     pub fn hands_off(&self) -> Option<String> {
+        self.obstacle_beyond(&[Meaning::Ordinary])
+    }
+
+    /// Why we must not drain it at present. A node that can be given jobs can be drained.
+    pub fn obstacle_to_drain(&self) -> Option<String> {
+        self.obstacle_beyond(&[Meaning::Ordinary, Meaning::Changing])
+    }
+
+    fn obstacle_beyond(&self, allowed: &[Meaning]) -> Option<String> {
         let state = &self.state;
         if let Some(word) = self.unknown_word() {
             Some(format!(
                 "its state is {state}, and gpuwarden does not know {word:?}"
             ))
-        } else if self.words().any(|w| meaning(w) != Some(Meaning::Ordinary)) {
+        } else if self
+            .words()
+            .flat_map(meaning)
+            .any(|own| !allowed.contains(&own))
+        {
             Some(format!("its state is {state}"))
         } else if self.has("drain") && self.own_drain().is_none() {
             Some(format!("somebody else drained it ({})", self.reason))

@@ -22,7 +22,7 @@ pub const HISTORY_DIR: &str = "/var/lib/gpuwarden";
 pub const LEDGER: &str = "/run/gpuwarden/leases.json";
 
 /// State that a reboot clears, and that `gpuwarden metrics` reads without being root.
-pub const WATCH: &str = "/run/gpuwarden-public/watch.json";
+pub const PUBLIC_DIR: &str = "/run/gpuwarden-public";
 
 /// A link to the process that is changing the node's settings, so it dangles if that dies.
 pub const CHANGING: &str = "/run/gpuwarden-public/changing";

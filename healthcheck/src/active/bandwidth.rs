@@ -1,8 +1,8 @@
 //! The bandwidth check, over NVLink or looped back through the NICs.
 
 use anyhow::Result;
-use gpuwarden_host::{log, node};
-use gpuwarden_policy::bandwidth::{Plan, Record};
+use gpuwarden_host::log;
+use gpuwarden_policy::bandwidth::{LastResult, Plan};
 use gpuwarden_policy::bench::{per_gpu, table};
 use gpuwarden_policy::config::{Check, Config};
 use gpuwarden_policy::finding::{Finding, Verdict};
@@ -122,15 +122,13 @@ impl ActiveCheck for BandwidthCheck<'_> {
         self.check
     }
 
-    fn basis(&self) -> serde_json::Value {
-        let mut basis = Record::basis(self.config, &node::boot_id());
-        // A restart of the fabric manager can break NVLS, and nothing but a benchmark shows it.
-        if self.check == Check::Bandwidth
-            && let Some(instance) = fabric::manager_instance()
-        {
-            basis["fabric_manager"] = instance.into();
-        }
-        basis
+    fn settings(&self) -> serde_json::Value {
+        LastResult::settings(self.config)
+    }
+
+    /// A restart of the fabric manager can break NVLS, and nothing but a benchmark shows it.
+    fn circumstances(&self) -> Option<String> {
+        fabric::manager_instance().filter(|_| self.check == Check::Bandwidth)
     }
 
     fn lifetimes(&self) -> (Span, Span) {

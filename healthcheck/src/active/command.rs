@@ -1,7 +1,6 @@
 //! A site's program that needs the node to itself, such as `dcgmi diag`.
 
 use anyhow::Result;
-use gpuwarden_host::node;
 use gpuwarden_policy::command_check::{Command, Name};
 use gpuwarden_policy::config::{Check, Config};
 use gpuwarden_policy::units::Span;
@@ -40,15 +39,14 @@ impl ActiveCheck for ActiveCommand<'_> {
         Some(self.name.to_string())
     }
 
-    fn basis(&self) -> serde_json::Value {
+    fn settings(&self) -> serde_json::Value {
         let Command {
             run,
             env,
             fail_codes,
             ..
         } = self.command;
-        let dry_run = self.config.settings.drain.dry_run;
-        serde_json::json!([node::boot_id(), run, env, fail_codes, dry_run])
+        serde_json::json!([run, env, fail_codes])
     }
 
     fn lifetimes(&self) -> (Span, Span) {

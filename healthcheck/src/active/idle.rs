@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use gpuwarden_host::command::{Output, Process, poll};
 use gpuwarden_host::lease;
 use gpuwarden_host::lock::{self, NodeLock};
@@ -14,8 +14,8 @@ use gpuwarden_policy::gpu::usage::Usage;
 use gpuwarden_policy::lease::{Ledger, Sidecar};
 use gpuwarden_policy::units::Span;
 
-use super::{Attempt, Occasion, cannot_tell};
-use crate::patrol::Patrol;
+use super::{Attempt, Mode, Stuck, cannot_tell};
+use crate::checker::Checker;
 use crate::probe::gpu::{usage, usage_beside};
 
 /// How long a benchmark runs between two looks for other processes on the GPUs.
@@ -25,7 +25,7 @@ pub struct IdleNode<'a> {
     lock: NodeLock,
     slurm: &'a Slurm,
     check: Check,
-    occasion: Occasion,
+    mode: Mode,
     is_in_own_job: bool,
     config: &'a Config,
 }
@@ -42,8 +42,8 @@ pub fn skip(check: Check, code: &str, why: &str) -> Box<Finding> {
 
 impl<'a> IdleNode<'a> {
     /// The lock comes first: a job that Slurm starts after we have asked must then wait for it.
-    pub fn claim(patrol: &'a Patrol, check: Check, occasion: Occasion) -> Attempt<Self> {
-        if patrol.gpus_are_failing.get() {
+    pub fn claim(checker: &'a Checker, check: Check, mode: Mode) -> Attempt<Self> {
+        if checker.gpus_are_failing.get() {
             return Err(skip(check, "gpu-failing", "the GPU check fails"));
         }
         let lock = NodeLock::try_take().map_err(|error| cannot_tell(check, "no-lock", &error))?;
@@ -51,11 +51,11 @@ impl<'a> IdleNode<'a> {
             lock: lock.ok_or_else(|| {
                 skip(check, "busy", "another gpuwarden process is using the GPUs")
             })?,
-            slurm: &patrol.slurm,
+            slurm: &checker.slurm,
             check,
-            occasion,
-            is_in_own_job: patrol.is_in_own_job,
-            config: patrol.config,
+            mode,
+            is_in_own_job: checker.is_in_own_job,
+            config: checker.config,
         };
         let is_unchanged =
             |ledger: Option<Ledger>| ledger.is_none_or(|ledger| ledger.leases.is_empty());
@@ -100,9 +100,11 @@ impl<'a> IdleNode<'a> {
         let output = command.and_then(|mut command| {
             // The program holds this lock itself, so one that hangs for good gets no successor.
             let only_one = lock::try_named("benchmark.lock")?;
-            command.stdin(only_one.context(
-                "an earlier benchmark cannot be killed; look for Xids in the kernel log",
-            )?);
+            command.stdin(only_one.ok_or_else(|| {
+                Stuck(
+                    "an earlier benchmark cannot be killed; look for Xids in the kernel log".into(),
+                )
+            })?);
             let process = Process::start(command)?;
             let group = process.group();
             process.finish(timeout, || {
@@ -135,6 +137,7 @@ impl<'a> IdleNode<'a> {
     pub fn require_still_idle(&self, result: &Finding) -> Attempt<()> {
         // An overrun leaves our own process behind, which would pass for somebody else's.
         match result.verdict {
+            Verdict::Error if result.stops_jobs => self.require_no_job(),
             Verdict::Error => Ok(()),
             _ => self.require_idle(),
         }
@@ -169,7 +172,7 @@ impl<'a> IdleNode<'a> {
         if self.is_in_own_job {
             return Ok(());
         }
-        let by_hand = self.occasion != Occasion::HealthCheck;
+        let by_hand = self.mode != Mode::HealthCheck;
         match self.slurm.state() {
             Ok(state) if state.is_busy() => Err(self.busy("a job is on the node")),
             Ok(state) => match state.hands_off() {

@@ -8,30 +8,30 @@ mod training;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use gpuwarden_host::{inventory, log, node, store};
-use gpuwarden_policy::bandwidth::{MIG, Next, Plan, Record};
+use gpuwarden_host::{inventory, log, node, record, store};
+use gpuwarden_policy::bandwidth::{LastResult, Next, is_measured_again};
 use gpuwarden_policy::config::{Check, Config};
-use gpuwarden_policy::drain::Decision;
-use gpuwarden_policy::finding::{Finding, Verdict};
+use gpuwarden_policy::finding::{Finding, MIG, Verdict};
 use gpuwarden_policy::machine::Hardware;
 use gpuwarden_policy::nccl::{NodeFault, Run};
 use gpuwarden_policy::paths::HISTORY_DIR;
+use gpuwarden_policy::record::{Decision, Input, Record};
 use gpuwarden_policy::units::Span;
+use serde_json::json;
 use xxhash_rust::xxh3::xxh3_128;
 
 use bandwidth::BandwidthCheck;
 pub use idle::IdleNode;
 use training::TrainingCheck;
 
-use crate::patrol::{Patrol, report};
+use crate::checker::{Checker, report};
 use crate::probe::gpu;
-use crate::state;
 
 pub const FABRIC_STARTING: &str = "the NVLink fabric is still coming up";
 
 /// By hand, an administrator may test a node that is out of service, or not in Slurm at all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Occasion {
+pub enum Mode {
     HealthCheck,
     Apply,
     Look,
@@ -53,8 +53,12 @@ pub trait ActiveCheck {
     fn subject(&self) -> Option<String> {
         None
     }
-    /// What a result depends on. It expires as soon as any of that changes.
-    fn basis(&self) -> serde_json::Value;
+    /// The settings that a result depends on. It expires as soon as they change.
+    fn settings(&self) -> serde_json::Value;
+    /// Anything else whose change ends a result.
+    fn circumstances(&self) -> Option<String> {
+        None
+    }
     /// How long a good result stands, and a bad one.
     fn lifetimes(&self) -> (Span, Span);
     /// Whether it must skip while MIG is on.
@@ -69,8 +73,25 @@ pub trait ActiveCheck {
 }
 
 pub fn cannot_tell(check: Check, code: &str, error: &anyhow::Error) -> Box<Finding> {
-    Finding::new(check.name(), Verdict::Error, code, format!("{error:#}")).into()
+    let finding = Finding::new(check.name(), Verdict::Error, code, format!("{error:#}"));
+    Finding {
+        stops_jobs: error.is::<Stuck>(),
+        ..finding
+    }
+    .into()
 }
+
+/// The error of a benchmark that hung so badly that it could not say where.
+#[derive(Debug)]
+pub struct Stuck(pub String);
+
+impl std::fmt::Display for Stuck {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Stuck {}
 
 /// `None` on a node with no GPU.
 pub fn hardware(node: &str) -> Result<Option<Hardware>> {
@@ -105,14 +126,17 @@ pub struct Checked {
 
 /// An active check on this node.
 pub struct Scheduled<'a> {
-    patrol: &'a Patrol<'a>,
+    checker: &'a Checker<'a>,
     check: Box<dyn ActiveCheck + 'a>,
+    /// A digest of its settings.
+    settings: String,
+    /// A digest of all that its result depends on.
     basis: serde_json::Value,
 }
 
 /// Those that the config asks for.
-pub fn all<'a>(patrol: &'a Patrol<'a>) -> Vec<Scheduled<'a>> {
-    let (config, node): (&Config, &str) = (patrol.config, &patrol.slurm.node);
+pub fn all<'a>(checker: &'a Checker<'a>) -> Vec<Scheduled<'a>> {
+    let (config, node): (&Config, &str) = (checker.config, &checker.slurm.node);
     let mut checks: Vec<Box<dyn ActiveCheck>> = vec![
         Box::new(BandwidthCheck {
             config,
@@ -128,148 +152,136 @@ pub fn all<'a>(patrol: &'a Patrol<'a>) -> Vec<Scheduled<'a>> {
     ];
     checks.extend(command::all(config, node));
     checks.retain(|check| config.runs(check.check()));
-    let schedule = |check: Box<dyn ActiveCheck + 'a>| Scheduled {
-        patrol,
-        // The record is for anybody to read, and the settings may hold a secret.
-        basis: xxh3_128(check.basis().to_string().as_bytes())
-            .to_string()
-            .into(),
-        check,
+    // The files are for anybody to read, and the settings may hold a secret.
+    let digest = |value: serde_json::Value| xxh3_128(value.to_string().as_bytes()).to_string();
+    let schedule = |check: Box<dyn ActiveCheck + 'a>| {
+        // A new release of ours may be what no longer works.
+        let settings = digest(json!([check.settings(), env!("CARGO_PKG_VERSION")]));
+        // A reboot ends a result because it is how most repairs end.
+        let basis = json!([
+            settings,
+            node::boot_id(),
+            config.settings.drain.dry_run,
+            check.circumstances()
+        ]);
+        Scheduled {
+            checker,
+            check,
+            settings,
+            basis: digest(basis).into(),
+        }
     };
     checks.into_iter().map(schedule).collect()
 }
 
 impl Scheduled<'_> {
-    /// See [`gpuwarden_policy::health::source`].
+    /// See [`Finding::source`].
     pub fn source(&self) -> String {
         let subject = self.check.subject().map(|subject| format!(":{subject}"));
         self.check.check().name().to_owned() + &subject.unwrap_or_default()
     }
 
-    fn record_path(&self) -> PathBuf {
+    fn path(&self) -> PathBuf {
         Path::new(HISTORY_DIR).join(self.source().replace(':', "-") + ".json")
     }
 
-    /// An unreadable record is as good as none: the node is measured again.
-    fn record(&self) -> Option<Record> {
-        let record = store::read(&self.record_path(), Record::FORMAT);
-        record.inspect_err(|error| log::warning(error)).ok()?
-    }
-
-    fn is_current(&self, record: &Record) -> bool {
-        let (validity, retry) = self.check.lifetimes();
-        let policy = &self.patrol.config.settings.drain;
+    /// `None` once it has expired. If the file cannot be read, the node is measured again.
+    fn current_result(&self, record: &Record) -> Option<LastResult> {
+        let last = store::read::<LastResult>(&self.path(), LastResult::FORMAT);
+        let last = last.inspect_err(|error| log::warning(error)).ok()??;
+        let (mut validity, retry) = self.check.lifetimes();
         // A drained node would otherwise need days for its passes.
-        let is_awaited =
-            policy.auto_undrain && state::read().history.awaits(&self.source(), policy);
-        let validity = if is_awaited {
-            validity.min(retry)
-        } else {
-            validity
-        };
-        record.stands(validity, retry, &self.basis, node::now())
+        if record.awaits_passes(&self.source(), self.checker.settings()) {
+            validity = validity.min(retry);
+        }
+        let stands = last.stands(validity, retry, &self.basis, node::now());
+        (stands && !record.wants_measurement(&self.source())).then_some(last)
     }
 
-    fn owes_drain(&self, record: &Record) -> bool {
-        record.owes_within(self.check.lifetimes().0, &self.basis, node::now())
-    }
-
-    pub fn is_due(&self) -> Result<bool> {
-        match self.record() {
-            Some(record) if self.is_current(&record) && !self.owes_drain(&record) => Ok(false),
-            _ => self.check.applies(),
+    pub fn is_due(&self, record: &Record) -> Result<bool> {
+        match self.current_result(record) {
+            Some(_) => Ok(false),
+            None => self.check.applies(),
         }
     }
 
-    pub fn standing_result(&self) -> Option<Finding> {
-        let record = self.record().filter(|record| self.is_current(record))?;
-        Some(self.patrol.temper(record.finding))
+    pub fn standing_result(&self, record: &Record) -> Option<Finding> {
+        let last = self.current_result(record)?;
+        Some(self.checker.classify(record, last.finding))
     }
 
     /// When it is next due. `None` if it never is.
-    pub fn expires_at(&self) -> Option<u64> {
+    pub fn expires_at(&self, record: &Record) -> Option<u64> {
         let (validity, retry) = self.check.lifetimes();
-        match self.record().filter(|record| self.is_current(record)) {
-            Some(record) => Some(record.measured_at + record.lifetime(validity, retry).0.as_secs()),
+        match self.current_result(record) {
+            Some(last) => Some(last.measured_at + last.lifetime(validity, retry).0.as_secs()),
             None => self.check.applies().unwrap_or(true).then(node::now),
         }
     }
 
     pub fn do_what_is_due(&self) -> Verdict {
-        let before = self.record();
-        let mut verdict = Verdict::Skip;
-        if !before
-            .as_ref()
-            .is_some_and(|record| self.is_current(record))
-        {
-            verdict = self.run(Occasion::HealthCheck).finding.verdict;
+        match self.current_result(&record::read().record) {
+            Some(_) => Verdict::Skip,
+            None => self.run(Mode::HealthCheck).finding.verdict,
         }
-        // Unless a new result has replaced it, a drain that was withheld is still owed.
-        let still_owed =
-            |record: &Record| self.owes_drain(record) && self.record().as_ref() == Some(record);
-        if let Some(record) = before.filter(still_owed) {
-            verdict = record.finding.verdict;
-            self.act_on(record, false);
-        }
-        verdict
     }
 
-    pub fn run(&self, occasion: Occasion) -> Checked {
-        let (mut finding, runs, measured) = match self.measure(occasion) {
-            Ok((finding, runs)) => (finding, runs, true),
-            Err(finding) => (*finding, Vec::new(), false),
-        };
-        finding.node = Some(self.patrol.slurm.node.clone());
+    /// The finding to store, and the same as the site's config and the snoozes class it.
+    fn assess(&self, mut finding: Finding) -> (Finding, Finding) {
+        let record = record::read().record;
+        finding.node = Some(self.checker.slurm.node.clone());
         finding.subject = self.check.subject().unwrap_or(finding.subject);
-        let record = |next| Record {
-            measured_at: node::now(),
-            basis: self.basis.clone(),
-            finding: finding.clone(),
-            next,
+        let finding = record.fail_if_it_worked_before(finding, &self.settings);
+        (finding.clone(), self.checker.classify(&record, finding))
+    }
+
+    pub fn run(&self, mode: Mode) -> Checked {
+        let (finding, runs, measured) = match self.measure(mode) {
+            Ok((finding, runs)) => (finding, runs, true),
+            Err(finding) => (
+                Finding {
+                    stops_jobs: false,
+                    ..*finding
+                },
+                Vec::new(),
+                false,
+            ),
         };
-        let tempered = self.patrol.temper(finding.clone());
-        report(&tempered);
+        let (finding, classified) = self.assess(finding);
+        report(&classified);
+        // A failure that is found by hand, only to look, is for the health check to measure again.
+        let is_only_a_hint = mode == Mode::Look && finding.verdict > Verdict::Pass;
         let mut decision = Decision::None;
-        match occasion {
-            Occasion::TryConfig => {}
-            Occasion::HealthCheck | Occasion::Apply if measured => {
-                decision = self.act_on(record(Next::Drain), true);
-            }
-            Occasion::Look if measured && finding.verdict > Verdict::Pass => {
-                self.remember(&record(Next::Measurement));
-            }
-            Occasion::Look if !measured => {}
-            _ => {
-                measured.then(|| self.remember(&record(Next::Nothing)));
-                self.patrol.note_active(&finding);
-            }
+        if mode != Mode::TryConfig && !is_only_a_hint && (measured || mode != Mode::Look) {
+            let input = Input::Active {
+                is_dry_run: is_only_reported(self.checker.config, &finding),
+                finding: finding.clone(),
+                settings: self.settings.clone(),
+            };
+            decision = self.checker.tell(input, measured && mode != Mode::Look);
+        }
+        if mode != Mode::TryConfig && measured {
+            let next = if is_only_a_hint {
+                Next::Measurement
+            } else {
+                Next::Nothing
+            };
+            let last = LastResult {
+                measured_at: node::now(),
+                basis: self.basis.clone(),
+                finding,
+                next,
+            };
+            store::update(&self.path(), LastResult::FORMAT, &last).unwrap_or_else(log::error);
         }
         Checked {
-            finding: tempered,
+            finding: classified,
             runs,
             decision,
         }
     }
 
-    fn act_on(&self, mut record: Record, is_new: bool) -> Decision {
-        let finding = &record.finding;
-        let decision = match self.patrol.only_reports(finding) {
-            true => self.patrol.rehearse(finding),
-            false => self.patrol.act_on_active(finding, is_new),
-        };
-        record.next = Next::after(&decision);
-        self.remember(&record);
-        decision
-    }
-
-    /// A full disk must not keep a failing node in service.
-    fn remember(&self, record: &Record) {
-        if let Err(error) = store::write(&self.record_path(), Record::FORMAT, record) {
-            log::error(error);
-        }
-    }
-
-    fn measure(&self, occasion: Occasion) -> Attempt<Measurement> {
+    fn measure(&self, mode: Mode) -> Attempt<Measurement> {
         let measure = match self.check.prepare() {
             Ok(measure) => measure,
             Err(finding) if finding.verdict == Verdict::Skip || finding.code == "no-driver" => {
@@ -277,15 +289,15 @@ impl Scheduled<'_> {
             }
             Err(finding) => return Ok((*finding, Vec::new())),
         };
-        let (config, check) = (self.patrol.config, self.check.check());
+        let (config, check) = (self.checker.config, self.check.check());
         // That is a result, so that such a node is not looked at again with every run.
         if self.check.needs_whole_gpus()
-            && !self.patrol.gpus_are_failing.get()
+            && !self.checker.gpus_are_failing.get()
             && let Some(why) = gpu::mig(config)
         {
             return Ok((*idle::skip(check, MIG, &why), Vec::new()));
         }
-        let node = IdleNode::claim(self.patrol, check, occasion)?;
+        let node = IdleNode::claim(self.checker, check, mode)?;
         let lacks_fabric =
             |found: &Finding| NodeFault::of(found) == Some(NodeFault::FabricNotReady);
         let run = |confirming| match measure(&node, confirming)? {
@@ -294,20 +306,30 @@ impl Scheduled<'_> {
             }
             measurement => Ok(measurement),
         };
-        let first = run(false)?;
-        if !Plan::needs_confirming(&self.patrol.temper(first.0.clone())) {
-            return Ok(first);
+        let (mut failures, mut runs) = (Vec::new(), Vec::new());
+        loop {
+            let (finding, more) = run(!failures.is_empty())?;
+            runs.extend(more);
+            let classified = self.assess(finding.clone()).1;
+            if !is_measured_again(&classified, &failures) {
+                return Ok((finding, runs));
+            }
+            log::warning(format!(
+                "{}: {}; measuring again",
+                finding.check,
+                finding.fact()
+            ));
+            // An administrator may be in the middle of restarting the fabric manager.
+            if lacks_fabric(&finding) && matches!(mode, Mode::HealthCheck | Mode::Apply) {
+                node.pause(config.settings.drain.confirm_after)?;
+            }
+            failures.push(classified);
         }
-        log::warning(format!(
-            "{}: {}; measuring again",
-            first.0.check,
-            first.0.fact()
-        ));
-        // An administrator may be in the middle of restarting the fabric manager.
-        if lacks_fabric(&first.0) && matches!(occasion, Occasion::HealthCheck | Occasion::Apply) {
-            node.pause(config.settings.drain.confirm_after)?;
-        }
-        let (finding, runs) = run(true)?;
-        Ok((finding, [first.1, runs].concat()))
     }
+}
+
+/// The training check has a dry run of its own.
+pub fn is_only_reported(config: &Config, finding: &Finding) -> bool {
+    let training = config.settings.training.as_ref();
+    finding.check == Check::Training.name() && training.is_some_and(|own| own.dry_run)
 }

@@ -90,7 +90,7 @@ impl<'a> TrainingCheck<'a> {
             is_proven,
         });
         if !is_proven && finding.code != "training-unproven" {
-            _ = store::write(&proof_path(), PROOF_FORMAT, &command)
+            _ = store::update(&proof_path(), PROOF_FORMAT, &command)
                 .inspect_err(|error| log::warning(error));
         }
         finding.file = keep_log(Check::Training, &text);
@@ -103,8 +103,8 @@ impl ActiveCheck for TrainingCheck<'_> {
         Check::Training
     }
 
-    fn basis(&self) -> Value {
-        let shared = gpuwarden_policy::bandwidth::Record::basis(self.config, &node::boot_id());
+    fn settings(&self) -> Value {
+        let shared = gpuwarden_policy::bandwidth::LastResult::settings(self.config);
         json!([shared, self.settings])
     }
 

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use gpuwarden_policy::bench::narrow::Diagnosis;
 use gpuwarden_policy::bench::per_gpu::Reading;
 use gpuwarden_policy::bench::{Outcome, Series, Task, Trouble, Versions};
@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::runs;
 use super::team::{Outfit, Team};
-use crate::active::{Attempt, IdleNode};
+use crate::active::{Attempt, IdleNode, Stuck};
 use crate::probe::child;
 
 #[derive(Serialize, Deserialize)]
@@ -69,7 +69,7 @@ pub fn run<T: DeserializeOwned>(
     let output = node.supervise(Ok(command), Span(timeout.0 + Duration::from_secs(15)))?;
     Ok(output.and_then(|output| {
         let last = child::heard(&output.stdout).last();
-        last.ok_or_else(|| anyhow!("the benchmark {}", output.complaint()))
+        last.ok_or_else(|| Stuck(format!("the benchmark {}", output.complaint())).into())
     }))
 }
 

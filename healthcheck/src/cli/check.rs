@@ -1,16 +1,16 @@
 //! `gpuwarden check`.
 
 use anyhow::{Result, ensure};
+use gpuwarden_host::record::{self, Locked};
 use gpuwarden_host::trust;
 use gpuwarden_policy::config::{Check, Config};
-use gpuwarden_policy::drain::{Decision, decide};
 use gpuwarden_policy::finding::{Finding, Verdict};
+use gpuwarden_policy::record::{Decision, Input, Origin};
 use gpuwarden_policy::units::Span;
 
 use super::{Global, Report};
-use crate::active::{self, Occasion};
-use crate::patrol::{Patrol, Round};
-use crate::state::{self, Held};
+use crate::active::{self, Mode};
+use crate::checker::{Checker, Round};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,19 +35,20 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     if !args.checks.is_empty() {
         config.settings.checks = Some(args.checks.clone());
     }
-    let patrol = Patrol::new(&config, &node);
-    let occasion = match (args.apply, &global.config) {
-        (true, _) => Occasion::Apply,
-        (false, None) => Occasion::Look,
-        (false, Some(_)) => Occasion::TryConfig,
+    let checker = Checker::new(&config, &node);
+    let mode = match (args.apply, &global.config) {
+        (true, _) => Mode::Apply,
+        (false, None) => Mode::Look,
+        (false, Some(_)) => Mode::TryConfig,
     };
     let Round {
         mut findings,
         mut decision,
-    } = passive(&patrol, args.apply)?;
+        record,
+    } = passive(&checker, args.apply)?;
     let mut report = Report::new(global.format);
-    for check in active::all(&patrol).iter().filter(|_| !args.passive) {
-        let checked = check.run(occasion);
+    for check in active::all(&checker).iter().filter(|_| !args.passive) {
+        let checked = check.run(mode);
         findings.push(checked.finding);
         checked
             .runs
@@ -57,15 +58,26 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     }
     if !args.apply {
         let mut counted = findings.clone();
-        counted.retain(|finding| !patrol.only_reports(finding));
-        decision = decide(&node, &counted, patrol.policy(), || patrol.slurm.cluster());
+        counted.retain(|finding| !active::is_only_reported(&config, finding));
+        // The active checks have just been measured again, so only the record's other faults count.
+        let mut record = record;
+        record
+            .faults
+            .retain(|fault| fault.origin != Origin::Active || args.passive);
+        decision = checker
+            .target(true)
+            .preview(record, Input::Confirmed(Origin::Passive, counted));
     }
     findings.extend(unused(args, &config, &findings));
+    let has_failed = Verdict::of(&findings) == Verdict::Fail;
     findings.sort_by_key(|f| Check::ALL.iter().position(|check| check.name() == f.check));
     findings
         .into_iter()
         .try_for_each(|finding| report.add(finding))?;
     let line = match &decision {
+        Decision::None if args.apply && has_failed => {
+            Some("not drained yet: the failure must last longer, and the health check looks again (drain.confirm_after)".to_owned())
+        }
         Decision::None => None,
         Decision::Drain { reason, .. } if !args.apply => {
             Some(format!("--apply would drain: {reason}"))
@@ -78,15 +90,17 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
 }
 
 /// A mere look leaves the kernel log and the counters unread for the health check.
-fn passive(patrol: &Patrol, apply: bool) -> Result<Round> {
+fn passive(checker: &Checker, apply: bool) -> Result<Round> {
     if !apply {
-        let findings = patrol.survey(&mut state::read(), false);
+        let mut state = record::read();
+        let findings = checker.look(&mut state);
         return Ok(Round {
             findings,
+            record: state.record,
             ..Round::default()
         });
     }
-    let mut round = patrol.round(Held::take()?);
+    let mut round = checker.round(Locked::take()?);
     let explain = |seconds| {
         if seconds > 0 {
             let wait = Span::secs(seconds);
@@ -95,7 +109,7 @@ fn passive(patrol: &Patrol, apply: bool) -> Result<Round> {
             );
         }
     };
-    if let Some(second) = patrol.confirm(explain)? {
+    if let Some(second) = checker.confirm(explain)? {
         round.findings.retain(|finding| finding.event);
         round.findings.extend(second.findings);
         round.decision = weightier(round.decision, second.decision);

@@ -9,17 +9,17 @@ use gpuwarden_policy::text::one_line;
 use super::report::{SCHEMA, print};
 use super::{Format, Global};
 use crate::probe;
-use crate::state::Held;
+use gpuwarden_host::record::Locked;
 
 pub fn run(forget: bool, global: &Global) -> Result<Verdict> {
     ensure!(trust::is_root(), "--detect and --forget need root");
     let node = global.own_name()?;
     let config = global.config_for(&node)?;
     if forget {
-        let mut held = Held::take()?;
+        let mut locked = Locked::take()?;
         inventory::forget()?;
-        held.warden.watch.memory.network = Default::default();
-        held.save()?;
+        locked.state.watch.memory["network"] = serde_json::json!({});
+        locked.save()?;
     }
     let hardware = probe::inventory(&node, &config).hardware;
     let (named, detected) = (config.machine(), config.machines.identify(&hardware));

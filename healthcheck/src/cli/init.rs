@@ -7,9 +7,8 @@ use gpuwarden_policy::finding::{Finding, Verdict};
 use gpuwarden_policy::init::{Facts, doubt, draft};
 
 use super::{Format, Global, Report};
-use crate::patrol::Patrol;
+use crate::checker::Checker;
 use crate::setup::{Host, model};
-use crate::state;
 
 const ELSEWHERE: &str = "Run init on a healthy, idle GPU node.";
 
@@ -27,7 +26,7 @@ pub fn run(global: &Global) -> Result<Verdict> {
     let config =
         Config::resolve(&[source], &facts.host).context("this node cannot be described")?;
     let mut doubts = draft.doubts;
-    doubts.extend(unfit(&facts, &Patrol::new(&config, &facts.host)));
+    doubts.extend(unfit(&facts, &Checker::new(&config, &facts.host)));
 
     // They are comments in the config, and are repeated for whoever sends that to a file.
     let mut report = Report::new(global.format).commented();
@@ -47,8 +46,8 @@ pub fn run(global: &Global) -> Result<Verdict> {
 }
 
 /// Why this node is a poor model. The passive checks run with the new config, and store nothing.
-fn unfit(facts: &Facts, patrol: &Patrol) -> Vec<Finding> {
-    let mut doubts = patrol.survey(&mut state::read(), false);
+fn unfit(facts: &Facts, checker: &Checker) -> Vec<Finding> {
+    let mut doubts = checker.look(&mut gpuwarden_host::record::read());
     doubts.retain(|finding| finding.verdict > Verdict::Pass);
     for finding in &mut doubts {
         finding.verdict = Verdict::Warn;
@@ -71,7 +70,7 @@ fn unfit(facts: &Facts, patrol: &Patrol) -> Vec<Finding> {
     {
         let message = "Slurm did not answer, so the config covers this node alone";
         doubts.push(doubt("no-slurm", message, "`gpuwarden doctor` says why."));
-    } else if let Ok(Some(state)) = patrol.slurm.state_if_listed()
+    } else if let Ok(Some(state)) = checker.slurm.state_if_listed()
         && let Some(reason) = state.reason()
     {
         doubts.push(doubt(

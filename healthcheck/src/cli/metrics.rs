@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use gpuwarden_host::node;
+use gpuwarden_host::record;
 use gpuwarden_policy::finding::Verdict;
 use gpuwarden_policy::metrics;
 
 use super::report::{SCHEMA, print};
 use super::{Format, Global};
-use crate::{leases, probe, state};
+use crate::{leases, probe};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,9 +26,10 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     let config = global.config()?;
     let mut points = Vec::new();
     if !args.gpus_only {
-        let mut warden = state::read_strictly()?;
-        warden.watch.leases = leases::names().or(warden.watch.leases);
-        points = metrics::of_node(&warden, &config, node::now());
+        let (mut state, errors) = record::read_with_errors();
+        errors.into_iter().try_for_each(Err)?;
+        state.watch.leases = leases::names().or(state.watch.leases);
+        points = crate::metrics::of_node(&config, &state);
     }
     match probe::gpu::readings(&config) {
         Ok(gpus) => points.extend(gpus.iter().map(metrics::of_gpu)),

@@ -6,6 +6,7 @@ mod check;
 mod configuration;
 mod detect;
 mod doctor;
+mod history;
 mod import;
 mod init;
 mod judge;
@@ -65,11 +66,11 @@ enum Format {
     #[default]
     Text,
     Json,
-    /// For `metrics`, whose text it is
+    /// Prometheus text format (the default for `metrics`)
     Prometheus,
     /// For `metrics`: InfluxDB's line protocol
     Influx,
-    /// For `report`, whose text it is
+    /// A web page (the default for `report`)
     Html,
     /// For `report`
     Csv,
@@ -120,9 +121,11 @@ enum Command {
     /// Show whether and why this node is drained, its last results, and its leases
     #[command(after_help = EXIT_CODES)]
     Status(Here),
+    /// Show this node's faults, drains and returns, oldest first
+    History(history::Args),
     /// Check this node again, and return it to service if gpuwarden drained it and it passes
     #[command(after_help = EXIT_CODES)]
-    Undrain(Here),
+    Undrain(undrain::Args),
     /// Keep a check from warning or draining for a time, on this node
     Snooze(snooze::Args),
     /// Print this node's metrics for Prometheus, or with --format influx for Telegraf
@@ -199,7 +202,8 @@ pub fn main() -> ExitCode {
         _ if matches!(global.format, Format::Html | Format::Csv) => {
             return give_up(Format::Text, "usage", ONLY_FOR_REPORT);
         }
-        Command::Undrain(here) => undrain::run(here, &global),
+        Command::History(args) => history::run(args, &global),
+        Command::Undrain(args) => undrain::run(args, &global),
         Command::Snooze(args) => snooze::run(args, &global),
         Command::Check(args) => check::run(args, &global),
         Command::Bench(args) => bench::run(args, &global),

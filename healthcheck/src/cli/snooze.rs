@@ -1,15 +1,16 @@
 //! `gpuwarden snooze`.
 
 use anyhow::{Result, ensure};
-use gpuwarden_host::{log, node, trust};
+use gpuwarden_host::record::{Locked, Target};
+use gpuwarden_host::slurm::Slurm;
+use gpuwarden_host::{config, log, node, trust};
 use gpuwarden_policy::config::Selector;
 use gpuwarden_policy::finding::{Finding, Verdict};
-use gpuwarden_policy::health::{Snooze, Warden};
+use gpuwarden_policy::record::{Input, Record, Snooze};
 use gpuwarden_policy::text::{counted, one_line, timestamp};
 use gpuwarden_policy::units::Span;
 
 use super::{Global, Report};
-use crate::state::Held;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,30 +35,39 @@ pub struct Args {
 
 pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     ensure!(trust::is_root(), "snooze needs root");
-    let (mut held, now, what) = (Held::take()?, node::now(), &args.what);
+    let (mut locked, now, what) = (Locked::take()?, node::now(), &args.what);
     let until = now + args.time.map_or(0, |time| time.0.as_secs());
-    let history = &mut held.warden.history;
+    let before = locked.state.record.clone();
     ensure!(
-        until > now || history.snoozes_at(now).any(|snooze| snooze.what == *what),
+        until > now
+            || before
+                .snoozes
+                .iter()
+                .any(|snooze| snooze.what == *what && now < snooze.until),
         "{what} is not snoozed; `gpuwarden status` shows what is"
     );
-    let note = one_line(&args.note, 200);
-    history.snooze(
-        Snooze {
-            what: what.clone(),
-            until,
-            note,
-        },
-        now,
-    );
-    held.save()?;
+    let snooze = Snooze {
+        what: what.clone(),
+        until,
+        note: one_line(&args.note, 200),
+    };
+    let settings = config::settings_or_defaults(&node::name());
+    let slurm = Slurm::new(&node::name(), &settings.paths);
+    let target = Target {
+        slurm: &slurm,
+        settings: &settings.drain,
+        is_restored: false,
+        may_act: false,
+    };
+    locked.apply(Input::Snooze(snooze), target);
+    locked.save()?;
     let finding = |code, message| Finding::new(what.check.name(), Verdict::Pass, code, message);
     let finding = match until > now {
         true => finding(
             "snoozed",
             format!("{what} is snoozed until {}", timestamp(until)),
         )
-        .advise(effect(what, &held.warden)),
+        .advise(effect(what, &before)),
         false => finding("woken", format!("{what} is no longer snoozed")),
     };
     log::warning(format!("by an administrator: {}", finding.message));
@@ -67,15 +77,17 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
 }
 
 /// A misspelt code or subject cannot be told from one that has not come up yet.
-fn effect(what: &Selector, warden: &Warden) -> String {
-    let evidence = warden.history.hold.iter().flat_map(|hold| &hold.evidence);
-    let results = warden.results().flat_map(|(_, latest)| &latest.findings);
+fn effect(what: &Selector, record: &Record) -> String {
+    let results = record.results().flat_map(|(_, latest)| &latest.findings);
     let matching = results.filter(|finding| what.matches(finding)).count();
-    if evidence
-        .map(|e| &e.finding)
-        .any(|finding| what.matches(finding))
-    {
+    let faults = record
+        .evidence()
+        .filter(|fault| what.matches(&fault.finding));
+    let facts: Vec<String> = faults.map(|fault| fault.finding.fact()).collect();
+    if !facts.is_empty() && record.own_drain().is_some() {
         "The node stays drained until you run `gpuwarden undrain`.".to_owned()
+    } else if !facts.is_empty() {
+        format!("It closes what was open: {}.", facts.join("; "))
     } else if matching == 0 {
         "It matches no finding of the last health check; see `gpuwarden check --format json` for codes and subjects.".to_owned()
     } else {

@@ -1,17 +1,18 @@
 //! `gpuwarden status`: why the node is drained, since when, on what evidence, and what next.
 
 use anyhow::{Result, ensure};
+use gpuwarden_host::record::{self, Target};
 use gpuwarden_host::slurm::Slurm;
-use gpuwarden_host::{node, trust};
-use gpuwarden_policy::config::{Drain, Settings};
+use gpuwarden_host::{lease, node, trust};
+use gpuwarden_policy::config::{DrainSettings, Settings};
 use gpuwarden_policy::finding::{Finding, Verdict};
-use gpuwarden_policy::health::{Hold, Warden, source};
 use gpuwarden_policy::node_state::NodeState;
+use gpuwarden_policy::record::{Record, Stage};
 use gpuwarden_policy::text::{ago, timestamp};
 use serde_json::json;
 
-use super::{Global, Here, Report, leases};
-use crate::state;
+use super::{Global, Here, Report, history, leases};
+use crate::stalled;
 
 pub fn run(here: &Here, global: &Global) -> Result<Verdict> {
     let name = global.own_name().unwrap_or_else(|_| node::name());
@@ -22,28 +23,40 @@ pub fn run(here: &Here, global: &Global) -> Result<Verdict> {
     );
     let mut report = Report::new(global.format);
     leases::add(&mut report)?;
-    let mut unreadable = |code, error: anyhow::Error, advice| {
-        let finding = Finding::new("gpuwarden", Verdict::Warn, code, format!("{error:#}"));
-        report.add(finding.advise(advice))
-    };
+    let (state, errors) = record::read_with_errors();
+    errors
+        .iter()
+        .try_for_each(|error| report.add(history::unreadable(error)))?;
     let (stalled, settings) = match global.config_for(&name) {
-        Ok(config) => (state::stalled_checks(&config), config.settings),
-        Err(error) => unreadable(
-            "bad-config",
-            error,
-            "No check runs until this is put right.",
-        )
-        .map(|()| (Vec::new(), Settings::default()))?,
-    };
-    let warden = match state::read_strictly() {
-        Ok(warden) => warden,
+        Ok(config) => (
+            stalled::warnings(&state.record, &config, node::now()),
+            config.settings,
+        ),
         Err(error) => {
-            unreadable("bad-history", error, "Remove the file.").map(|()| state::read())?
+            let finding = Finding::new(
+                "gpuwarden",
+                Verdict::Warn,
+                "bad-config",
+                format!("{error:#}"),
+            );
+            report.add(finding.advise("No check runs until this is put right."))?;
+            (Vec::new(), Settings::default())
         }
     };
+    let slurm = Slurm::new(&name, &settings.paths);
+    let target = Target {
+        slurm: &slurm,
+        settings: &settings.drain,
+        is_restored: lease::is_restored(),
+        may_act: true,
+    };
+    // The health check learns of a sweep's drain, or of a return, only at its next run.
+    let (record, in_slurm) = target.refreshed(state.record);
     let status = Status {
-        slurm: Slurm::new(&name, &settings.paths),
-        warden,
+        slurm,
+        in_slurm,
+        record,
+        has_run: state.watch.leases.is_some(),
         stalled,
         policy: settings.drain,
         now: node::now(),
@@ -56,9 +69,11 @@ pub fn run(here: &Here, global: &Global) -> Result<Verdict> {
 
 struct Status {
     slurm: Slurm,
-    warden: Warden,
+    in_slurm: Result<Option<NodeState>>,
+    record: Record,
+    has_run: bool,
     stalled: Vec<Finding>,
-    policy: Drain,
+    policy: DrainSettings,
     now: u64,
 }
 
@@ -68,20 +83,15 @@ impl Status {
     }
 
     fn add_drain(&self, report: &mut Report) -> Result<()> {
-        let state = self.slurm.state_if_listed();
+        let state = &self.in_slurm;
         let known = state.as_ref().ok().and_then(Option::as_ref);
-        // The health check learns of a resume only at its next run.
-        let hold = self.warden.history.hold.as_ref();
-        let hold = hold.filter(|_| known.is_none_or(NodeState::is_out_of_use));
         let reason = known.and_then(NodeState::reason);
-        let recorded = hold
-            .filter(|hold| reason == Some(&hold.reason))
-            .map(|hold| hold.since);
+        let recorded = self.record.own_drain().map(|drain| drain.since);
         let since = reason.and_then(|_| self.slurm.reason_time().or(recorded));
         let since = since.map(|since| recorded.map_or(since, |recorded| recorded.min(since)));
         let finding = match &state {
             Ok(Some(state)) => {
-                self.warden
+                self.record
                     .describe(state, since.map(|t| self.when(t)), &self.policy)
             }
             Ok(None) => Finding::new(
@@ -112,28 +122,47 @@ impl Status {
             ..finding
         })?;
         report.remark("drain", &drain, None)?;
+        report.remark("stage", &self.record.stage(), None)?;
         report.declare("evidence");
-        hold.map_or(Ok(()), |hold| self.add_evidence(report, hold))?;
-        for decision in self.warden.pending() {
+        if let Some(decision) = self
+            .record
+            .waiting
+            .as_ref()
+            .filter(|_| self.record.stage() != Stage::Drained)
+        {
             let finding = Finding::new("drain", Verdict::Warn, "not-drained", decision.to_string());
-            report.add(finding)?;
+            report.add(finding.advise(
+                "The fault stays open until it is repaired, or `gpuwarden undrain` closes it.",
+            ))?;
         }
-        Ok(())
+        self.add_evidence(report)
     }
 
-    fn add_evidence(&self, report: &mut Report, hold: &Hold) -> Result<()> {
-        report.heading("Evidence")?;
-        for evidence in &hold.evidence {
-            let finding = &evidence.finding;
-            let entry = json!({"first_seen": timestamp(evidence.first_seen), "passes": evidence.passes, "finding": finding});
+    fn add_evidence(&self, report: &mut Report) -> Result<()> {
+        for (index, fault) in self.record.evidence().enumerate() {
+            (index == 0)
+                .then(|| report.heading("Evidence"))
+                .transpose()?;
+            let finding = &fault.finding;
+            let entry = json!({
+                "first_seen": timestamp(fault.first_seen),
+                "open": fault.is_open,
+                "passes": fault.passes,
+                "finding": finding,
+            });
             report.append("evidence", &entry)?;
-            let (when, source) = (self.when(evidence.first_seen), source(finding));
+            let (when, source) = (self.when(fault.first_seen), finding.source());
             report.line(format!(
                 "{when}  {source} ({}): {}",
                 finding.code,
                 finding.fact()
             ))?;
-            report.line(format!("       {}", finding.advice))?;
+            let advice = if fault.is_open {
+                &finding.advice
+            } else {
+                "It has been closed since; see `gpuwarden history`."
+            };
+            report.line(format!("       {advice}"))?;
         }
         Ok(())
     }
@@ -141,10 +170,10 @@ impl Status {
     fn add_checks(&self, report: &mut Report) -> Result<()> {
         report.declare("checks");
         report.heading("Last results")?;
-        if self.warden.watch.leases.is_none() {
+        if !self.has_run {
             report.line("The health check has not run since the node booted; see HealthCheckProgram in slurm.conf.")?;
         }
-        for (name, latest) in self.warden.results() {
+        for (name, latest) in self.record.results() {
             let verdict = Verdict::of(&latest.findings);
             let entry = json!({
                 "check": name,
@@ -160,10 +189,11 @@ impl Status {
             report.line(format!("{verdict:5}  {name}, {measured}"))?;
         }
         let findings = self
-            .warden
+            .record
             .results()
             .flat_map(|(_, latest)| latest.findings.clone());
-        let findings = findings.map(|finding| self.warden.temper(finding, &self.policy, self.now));
+        let findings =
+            findings.map(|finding| self.record.classify(finding, &self.policy, self.now));
         let troubles = findings.filter(|f| f.verdict > Verdict::Pass);
         let troubles: Vec<Finding> = troubles.chain(self.stalled.clone()).collect();
         if !troubles.is_empty() {
@@ -175,9 +205,14 @@ impl Status {
     }
 
     fn add_history(&self, report: &mut Report) -> Result<()> {
-        let history = &self.warden.history;
+        let history = &self.record;
         report.declare("snoozes");
-        for (index, snooze) in history.snoozes_at(self.now).enumerate() {
+        for (index, snooze) in history
+            .snoozes
+            .iter()
+            .filter(|snooze| self.now < snooze.until)
+            .enumerate()
+        {
             (index == 0)
                 .then(|| report.heading("Snoozed"))
                 .transpose()?;

@@ -131,7 +131,9 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     eprintln!("gpuwarden: waiting up to {} for the nodes", jobs.wait);
     measure(&jobs, &nodes, need, &request, &mut result)?;
     result.findings.extend(left_out);
-    let saved = args.archive.save(&result.id, &result);
+    let saved = args
+        .archive
+        .save(&result.id, &result, config.settings.sweep.keep);
     result
         .findings
         .into_iter()

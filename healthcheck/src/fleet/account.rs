@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use gpuwarden_policy::finding::Finding;
 use gpuwarden_policy::fleet::{Point, Rail};
 use gpuwarden_policy::nccl::Collective;
+use gpuwarden_policy::record::Snooze;
 use serde::{Deserialize, Serialize};
 
 /// Of up to four bytes each.
@@ -26,12 +27,11 @@ pub struct Measurement {
 pub enum Account {
     Arrived {
         machine: Option<String>,
+        #[serde(default)]
+        snoozes: Vec<Snooze>,
     },
     /// Another process was on its GPUs, before the measurement or after it.
-    Disturbed {
-        why: String,
-        was_before: bool,
-    },
+    Disturbed { why: String, was_before: bool },
     /// From task 0.
     Measured(Box<Measurement>),
     Checked {
@@ -75,6 +75,7 @@ mod tests {
     fn long_accounts_of_two_tasks_survive_being_interleaved() {
         let account = |letter: &str| Account::Arrived {
             machine: Some(format!("{letter} says ").repeat(500)),
+            snoozes: Vec::new(),
         };
         let (first, second) = (account("𝄞").lines("n1"), account("b").lines("n2"));
         assert!(first.iter().all(|line| line.len() < 1024));

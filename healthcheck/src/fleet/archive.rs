@@ -8,6 +8,7 @@ use gpuwarden_policy::fleet::Sweep;
 use gpuwarden_policy::paths::HISTORY_DIR;
 use gpuwarden_policy::stragglers::Stragglers;
 use gpuwarden_policy::text::timestamp;
+use gpuwarden_policy::units::Span;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -43,12 +44,11 @@ fn usual_folder() -> PathBuf {
 
 /// Such as `sweep-20260131T120000Z-4711`. Ids sort by time.
 pub fn new_id<T: Kept>() -> String {
-    format!(
-        "{}-{}-{}",
-        T::KIND,
-        timestamp(node::now()).replace(['-', ':'], ""),
-        std::process::id()
-    )
+    format!("{}-{}", id_at::<T>(node::now()), std::process::id())
+}
+
+fn id_at<T: Kept>(time: u64) -> String {
+    format!("{}-{}", T::KIND, timestamp(time).replace(['-', ':'], ""))
 }
 
 pub fn read<T: Kept>(path: &Path) -> Result<T> {
@@ -57,9 +57,27 @@ pub fn read<T: Kept>(path: &Path) -> Result<T> {
 }
 
 impl Archive {
-    pub fn save<T: Kept>(&self, id: &str, result: &T) -> Result<PathBuf> {
+    /// It also deletes the results of that kind that are older than `keep`, except the newest
+    /// [`SWEEPS_RECALLED`].
+    pub fn save<T: Kept>(&self, id: &str, result: &T, keep: Span) -> Result<PathBuf> {
         let path = self.folder.join(format!("{id}.json"));
-        store::write(&path, T::FORMAT, result).map(|()| path)
+        store::write(&path, T::FORMAT, result)?;
+        let oldest = id_at::<T>(node::now().saturating_sub(keep.0.as_secs()));
+        // A file that somebody has renamed is theirs to keep.
+        let is_old = |file: &&PathBuf| {
+            let name = node::last_name(file);
+            let shape = |name: &str| name.replace(|c: char| c.is_ascii_digit(), "");
+            name < oldest && shape(&name) == shape(&oldest) + "-.json"
+        };
+        for old in self
+            .files::<T>()
+            .iter()
+            .skip(SWEEPS_RECALLED)
+            .filter(is_old)
+        {
+            store::remove(old).unwrap_or_else(|error| eprintln!("gpuwarden: {error:#}"));
+        }
+        Ok(path)
     }
 
     /// Tells where a result is, and how to see it.

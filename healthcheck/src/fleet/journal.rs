@@ -33,6 +33,12 @@ pub struct Head {
     pub field: Field,
     /// The reasons of the nodes that a retest is for.
     pub drained: BTreeMap<String, String>,
+    /// Since when they have been drained.
+    #[serde(default)]
+    pub drained_since: BTreeMap<String, u64>,
+    /// For those that a sweep drained, the code of its finding.
+    #[serde(default)]
+    pub drained_for: BTreeMap<String, String>,
     /// They may be undrained now, inside the sweep's reservation.
     pub is_holding: bool,
     /// The partitions that refused a trial submission at the start, with Slurm's words.
@@ -119,6 +125,29 @@ impl Journal {
 
     pub fn keep(&self, number: usize, trial: &Trial) -> Result<()> {
         store::write(&self.path(trial.round, number), FORMAT, trial)
+    }
+
+    /// Has a sweep that is resumed measure again whatever failed, since it may have been repaired.
+    /// Later rounds were planned on those failures, so they go too.
+    pub fn forget_failures(&mut self) -> Result<()> {
+        let mut rounds_kept = None;
+        for (round, plan) in (1..).zip(&self.head.rounds) {
+            for number in 0..plan.len() {
+                let is_later = rounds_kept.is_some_and(|kept| round > kept);
+                if is_later
+                    || self
+                        .trial(round, number)
+                        .is_some_and(|trial| trial.shows_trouble())
+                {
+                    rounds_kept.get_or_insert(round);
+                    store::remove(&self.path(round, number))?;
+                }
+            }
+        }
+        self.head
+            .rounds
+            .truncate(rounds_kept.map_or(usize::MAX, |kept| kept as usize));
+        self.save()
     }
 
     pub fn discard(self) -> Result<()> {

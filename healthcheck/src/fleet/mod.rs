@@ -2,6 +2,9 @@
 
 mod account;
 pub mod archive;
+pub mod begin;
+pub mod drains;
+pub mod finish;
 pub mod jobs;
 pub mod journal;
 mod own_checks;

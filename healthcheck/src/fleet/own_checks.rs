@@ -1,14 +1,15 @@
 //! A node's single-node checks, inside a job of a sweep. A node that is never idle gets them no
 //! other way.
 
-use gpuwarden_host::trust;
+use gpuwarden_host::{lease, record, trust};
 use gpuwarden_policy::config::Config;
 use gpuwarden_policy::finding::{Finding, Verdict};
+use gpuwarden_policy::record::Objection;
 use serde::{Deserialize, Serialize};
 
-use crate::active::{self, Occasion};
-use crate::patrol::Patrol;
-use crate::{leases, state};
+use crate::active::{self, Mode};
+use crate::checker::Checker;
+use crate::undrain;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Checks {
@@ -20,27 +21,25 @@ pub enum Checks {
 
 /// The results that now stand, and when the first of them expires.
 pub fn run(config: &Config, node: &str, checks: Option<Checks>) -> (Vec<Finding>, Option<u64>) {
-    let patrol = Patrol::new(config, node).in_own_job();
-    let scheduled = active::all(&patrol);
+    let checker = Checker::new(config, node).in_own_job();
+    let scheduled = active::all(&checker);
     let mut findings = Vec::new();
     for check in &scheduled {
-        let occasion = match checks.filter(|_| trust::is_root()) {
-            Some(Checks::ForReturn) => Some(Occasion::Look),
-            Some(Checks::Due { apply }) if check.is_due().unwrap_or(true) => Some(if apply {
-                Occasion::Apply
-            } else {
-                Occasion::Look
-            }),
+        let record = record::read().record;
+        let mode = match checks.filter(|_| trust::is_root()) {
+            Some(Checks::ForReturn) => Some(Mode::Look),
+            Some(Checks::Due { apply }) if check.is_due(&record).unwrap_or(true) => {
+                Some(if apply { Mode::Apply } else { Mode::Look })
+            }
             _ => None,
         };
         findings.extend(
-            occasion
-                .map(|occasion| check.run(occasion).finding)
-                .or_else(|| check.standing_result()),
+            mode.map(|mode| check.run(mode).finding)
+                .or_else(|| check.standing_result(&record)),
         );
     }
     if checks == Some(Checks::ForReturn) {
-        findings = for_return(&patrol, findings);
+        findings = for_return(&checker, findings);
     }
     findings
         .iter_mut()
@@ -49,28 +48,29 @@ pub fn run(config: &Config, node: &str, checks: Option<Checks>) -> (Vec<Finding>
         findings,
         scheduled
             .iter()
-            .filter_map(|check| check.expires_at())
+            .filter_map(|check| check.expires_at(&record::read().record))
             .min(),
     )
 }
 
 /// Whatever would make `gpuwarden undrain` refuse is a failure here.
-fn for_return(patrol: &Patrol, active: Vec<Finding>) -> Vec<Finding> {
-    let mut warden = state::read();
-    warden.watch.memory.forgive();
-    let passive = patrol.survey(&mut warden, false);
-    let mut findings = warden.review([active, passive].concat());
-    let has_event = findings.iter().any(|finding| finding.code == "unproven");
-    let objection = match () {
-        () if Verdict::of(&findings) == Verdict::Fail => None,
-        () if !leases::are_in_order() => Some("it is not as its last job found it"),
-        () if warden.objects_to_return(&findings) => {
+fn for_return(checker: &Checker, active: Vec<Finding>) -> Vec<Finding> {
+    let mut state = record::read();
+    let findings = undrain::look(checker, &mut state, active);
+    // One command on a whole fleet is nobody's word that this node was repaired.
+    let has_event = state.record.open_faults().any(|fault| fault.finding.event);
+    let objection = match state
+        .record
+        .objection(&findings, true, lease::is_restored())
+    {
+        Some(Objection::CheckFails) => None,
+        Some(Objection::NotRestored) => Some("it is not as its last job found it"),
+        Some(Objection::CannotTell) => {
             Some("the check that drained it cannot tell whether the fault is gone")
         }
-        // One command on a whole fleet is nobody's word that this node was repaired.
-        () if has_event => Some("no test can show that the cause of its drain is gone"),
-        () => None,
+        _ => has_event.then_some("no test can show that the cause of its drain is gone"),
     };
+    let mut findings = undrain::with_open_events(&state.record, findings, Verdict::Warn);
     let refuse = |why| {
         Finding::new("drain", Verdict::Fail, "not-cleared", why)
             .advise("See `gpuwarden status` and `gpuwarden undrain` on the node.")

@@ -5,9 +5,11 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
+use gpuwarden_host::record::Target;
 use gpuwarden_host::slurm::Slurm;
 use gpuwarden_policy::config::{Config, hostlist};
+use gpuwarden_policy::record::{Input, Loan, Record};
 
 use super::jobs::programs;
 use super::journal::Journal;
@@ -21,13 +23,27 @@ fn slurm(config: &Config, node: &str) -> Slurm {
     Slurm::new(node, &config.settings.paths)
 }
 
+fn lend(config: &Config, node: &str, loan: Loan) -> Result<()> {
+    let (slurm, settings) = (&slurm(config, node), &config.settings.drain);
+    let target = Target {
+        slurm,
+        settings,
+        is_restored: false,
+        may_act: true,
+    };
+    let error = target
+        .apply_unstored(&mut Record::default(), Input::Loan(loan))
+        .error;
+    error.map_or(Ok(()), |error| Err(anyhow!(error)))
+}
+
 pub fn hold(config: &Config, journal: &mut Journal) -> Result<()> {
     // An administrator may have taken a node over, or returned it, since the sweep began.
     let cluster = slurm(config, "").cluster()?;
     let is_as_it_was = |node: &String, reason: &mut String| {
         cluster
             .get(node)
-            .is_some_and(|state| state.own_drain() == Some(reason) && state.hands_off().is_none())
+            .is_some_and(|state| state.has_reason(reason) && state.hands_off().is_none())
     };
     journal.head.drained.retain(is_as_it_was);
     if journal.head.drained.is_empty() {
@@ -51,8 +67,8 @@ pub fn hold(config: &Config, journal: &mut Journal) -> Result<()> {
     journal
         .head
         .drained
-        .keys()
-        .try_for_each(|node| slurm(config, node).undrain())
+        .iter()
+        .try_for_each(|(node, reason)| lend(config, node, Loan::Begin(reason.clone())))
 }
 
 /// Drains the nodes again, other than those that passed, and only then ends the reservation.
@@ -62,17 +78,13 @@ pub fn release(config: &Config, journal: &mut Journal, passed: &BTreeSet<String>
     }
     let (programs, name) = (programs(config), reservation(journal));
     let attempt = || {
-        let cluster = slurm(config, "").cluster()?;
         for (node, reason) in journal
             .head
             .drained
             .iter()
             .filter(|(node, _)| !passed.contains(*node))
         {
-            let state = cluster.get(node);
-            if let Some(reason) = state.and_then(|state| state.reason_to_drain_again(reason)) {
-                slurm(config, node).drain(&reason)?;
-            }
+            lend(config, node, Loan::End(reason.clone()))?;
         }
         if reserved_nodes(&programs, &name)?.is_some() {
             // Slurm refuses while a job in it is still ending.

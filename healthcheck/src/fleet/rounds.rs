@@ -77,6 +77,8 @@ fn bare(round: u32, job: &Planned, mut finding: Finding) -> Trial {
         rails: Vec::new(),
         checks: Vec::new(),
         checks_expire_at: Vec::new(),
+        snoozes: Vec::new(),
+        ended_at: gpuwarden_host::node::now(),
     }
 }
 
@@ -107,7 +109,10 @@ pub fn trial(round: u32, job: &Planned, outcome: &Outcome) -> Trial {
     let (mut arrivals, mut others) = (BTreeMap::new(), Vec::new());
     for (node, account) in account::read(&output.stdout) {
         match account {
-            Account::Arrived { machine } => _ = arrivals.insert(node, machine),
+            Account::Arrived { machine, snoozes } => {
+                trial.snoozes.push((node.clone(), snoozes));
+                arrivals.insert(node, machine);
+            }
             Account::Disturbed { why, was_before } => {
                 others.push((format!("on {node} {why}"), was_before))
             }

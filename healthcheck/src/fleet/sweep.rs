@@ -7,7 +7,7 @@ use gpuwarden_policy::config::Config;
 use gpuwarden_policy::finding::Verdict;
 use gpuwarden_policy::fleet::nodes::Node;
 use gpuwarden_policy::fleet::placement::Need;
-use gpuwarden_policy::fleet::{Evidence, Planned, Settings, Sweep, Trial};
+use gpuwarden_policy::fleet::{Evidence, Planned, Purpose, Settings, Trial};
 use gpuwarden_policy::text::{counted, one_line};
 
 use super::jobs::{Jobs, is_interrupted};
@@ -42,11 +42,11 @@ impl Sweeper<'_> {
         self.settings.need(request.group.unwrap_or(2), with_checks)
     }
 
-    /// `None` if it was interrupted.
-    pub fn run(&self, journal: &mut Journal) -> Result<Option<Sweep>> {
-        let (jobs, mut trials) = (self.jobs(journal)?, Vec::new());
-        for round in 1.. {
-            let nodes = self.look_again(&jobs, journal)?;
+    /// All its jobs, unless it is interrupted.
+    pub fn run(&self, journal: &mut Journal) -> Result<Vec<Trial>> {
+        let mut trials = Vec::new();
+        for round in (1..).take_while(|_| !is_interrupted()) {
+            let nodes = self.look_again(journal)?;
             if journal.head.rounds.len() < round as usize {
                 let next = Evidence::new(&journal.head.field, &trials).next_round();
                 if next.is_empty() {
@@ -55,24 +55,15 @@ impl Sweeper<'_> {
                 journal.head.rounds.push(next);
                 journal.save()?;
             }
-            let results = self.round(&jobs, journal, round, &nodes, &trials)?;
-            if is_interrupted() {
-                return Ok(None);
-            }
-            trials.extend(results);
+            let plan = (round, &journal.head.rounds[round as usize - 1][..]);
+            trials.extend(self.round(journal, plan, &nodes, &trials, |_| Ok(()))?);
         }
-        let (members, findings) = Evidence::new(&journal.head.field, &trials).conclude();
-        Ok(Some(Sweep {
-            id: journal.id.clone(),
-            started_at: journal.head.started_at,
-            members,
-            trials,
-            findings,
-        }))
+        Ok(trials)
     }
 
     /// Between rounds, nodes get jobs and are drained.
-    fn look_again(&self, jobs: &Jobs, journal: &mut Journal) -> Result<BTreeMap<String, Node>> {
+    pub fn look_again(&self, journal: &mut Journal) -> Result<BTreeMap<String, Node>> {
+        let jobs = self.jobs(journal)?;
         let head = &mut journal.head;
         let scope = Scope {
             nodes: None,
@@ -114,6 +105,18 @@ impl Sweeper<'_> {
                 .due
                 .then_some(Checks::Due { apply: self.apply }),
         };
+        let retested = |node: &String| {
+            let since = journal
+                .head
+                .drained_since
+                .get(node)
+                .unwrap_or(&journal.head.started_at);
+            Some((
+                node.clone(),
+                journal.head.drained.get(node)?.clone(),
+                *since,
+            ))
+        };
         let unchecked = job.nodes.iter().filter(|node| !checked.contains(node));
         let order = Order {
             engine: journal.head.request.engine,
@@ -122,20 +125,29 @@ impl Sweeper<'_> {
             checks: unchecked
                 .filter_map(|node| Some((node.clone(), checks(node)?)))
                 .collect(),
+            // Each later round may wait for its nodes again.
+            suspect: (self.apply && job.purpose == Purpose::Suspect).then(|| {
+                (
+                    job.nodes[0].clone(),
+                    3600 + 2 * self.settings.wait.0.as_secs(),
+                )
+            }),
+            retested: job.nodes.iter().filter_map(retested).collect(),
         };
         let need = (self.settings).need(job.nodes.len(), !order.checks.is_empty());
         (order, need)
     }
 
-    fn round(
+    /// Runs those of a round's jobs that have no result yet. `arrived` gets each as it ends.
+    pub fn round(
         &self,
-        jobs: &Jobs,
         journal: &Journal,
-        round: u32,
+        (round, plan): (u32, &[Planned]),
         nodes: &BTreeMap<String, Node>,
         earlier: &[Trial],
+        mut arrived: impl FnMut(&Trial) -> Result<()>,
     ) -> Result<Vec<Trial>> {
-        let plan = &journal.head.rounds[round as usize - 1];
+        let jobs = self.jobs(journal)?;
         let mut results: BTreeMap<usize, Trial> = (0..plan.len())
             .filter_map(|number| Some((number, journal.trial(round, number)?)))
             .collect();
@@ -177,7 +189,11 @@ impl Sweeper<'_> {
             self.settings.parallel.get(),
             work,
             |number, trial| {
-                journal.keep(number, &trial)?;
+                // The last look at failed nodes is no round of the plan, and is never resumed.
+                if round as usize <= journal.head.rounds.len() {
+                    journal.keep(number, &trial)?;
+                }
+                arrived(&trial)?;
                 show_progress(&trial, results.len() + 1, plan.len());
                 results.insert(number, trial);
                 Ok(())

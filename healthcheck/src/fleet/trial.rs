@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use gpuwarden_host::command::End;
-use gpuwarden_host::{config, node};
+use gpuwarden_host::{config, node, record, trust};
 use gpuwarden_policy::bandwidth::finding;
 use gpuwarden_policy::bench::{Cause, Engine, Flags, Series, Task, Trouble};
 use gpuwarden_policy::finding::{Finding, Verdict};
@@ -12,6 +12,7 @@ use gpuwarden_policy::fleet::{Point, Rail};
 use gpuwarden_policy::gpu::usage::Usage;
 use gpuwarden_policy::nccl::env::{self, Env};
 use gpuwarden_policy::nccl::{Collective, NodeFault, Run};
+use gpuwarden_policy::record::Input;
 use gpuwarden_policy::units::Span;
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +23,7 @@ use crate::bench::launch::Launch;
 use crate::bench::rig::Rig;
 use crate::bench::runs;
 use crate::bench::team::{Asked, Outfit, Team};
+use crate::checker::Checker;
 use crate::probe::gpu::{self, fabric, usage};
 
 #[derive(Serialize, Deserialize)]
@@ -32,6 +34,12 @@ pub struct Order {
     pub rail_bytes: Option<u64>,
     /// The nodes that then run single-node checks.
     pub checks: Vec<(String, Checks)>,
+    /// The node that this job may get drained, and for how many seconds that may yet happen.
+    #[serde(default)]
+    pub suspect: Option<(String, u64)>,
+    /// The nodes whose drains a retest has lifted, each with its reason and its time.
+    #[serde(default)]
+    pub retested: Vec<(String, String, u64)>,
 }
 
 pub fn serve(args: &[String]) -> Result<()> {
@@ -47,8 +55,10 @@ pub fn serve(args: &[String]) -> Result<()> {
         .flat_map(|rig| rig.machine)
         .map(|machine| machine.name.clone())
         .next();
-    Account::Arrived { machine }.tell(&node);
+    let snoozes = record::read().record.snoozes;
+    Account::Arrived { machine, snoozes }.tell(&node);
     let rig = rig.with_context(|| format!("on {node}"))?;
+    tell_record(&Checker::new(rig.config, &node), &order);
     let look_for_others = |was_before| {
         if let Usage::InUse(why) | Usage::Unknown(why) = usage(rig.config, &|| false) {
             Account::Disturbed { why, was_before }.tell(&node);
@@ -109,6 +119,23 @@ fn rails_afresh(team: &mut Team, bytes: u64) -> Asked<Vec<f64>> {
         return Err(Trouble::general("timing its rail", cause).into());
     }
     Ok(rates)
+}
+
+/// A healthy node does not ask Slurm for its state, so it must hear what the sweep may do to it.
+fn tell_record(checker: &Checker, order: &Order) {
+    let own = &checker.slurm.node;
+    let suspect = order.suspect.iter().filter(|(node, _)| node == own);
+    let suspect = suspect.map(|(_, seconds)| Input::SweepMayDrain {
+        until: node::now() + seconds,
+    });
+    let retested = order.retested.iter().filter(|(node, ..)| node == own);
+    let retested = retested.map(|(_, reason, since)| Input::Retest {
+        reason: reason.clone(),
+        since: *since,
+    });
+    for input in suspect.chain(retested).filter(|_| trust::is_root()) {
+        checker.tell(input, false);
+    }
 }
 
 /// Four sizes up to the limit's. A group with no limit of its own does the work of a pair.

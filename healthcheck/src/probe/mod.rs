@@ -15,10 +15,28 @@ use gpuwarden_host::node;
 use gpuwarden_host::slurm::Slurm;
 use gpuwarden_policy::config::{Check, Config};
 use gpuwarden_policy::finding::Finding;
-use gpuwarden_policy::health::Memory;
 use gpuwarden_policy::lease::{Changes, Ledger};
 use gpuwarden_policy::machine::{Hardware, Machine};
+use gpuwarden_policy::record::PassiveRun;
 use gpuwarden_policy::units::Span;
+use serde::{Deserialize, Serialize};
+
+/// What each check leaves for its next run, within one boot.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    pub gpu: gpuwarden_policy::gpu::Memory,
+    pub kernel_log: gpuwarden_policy::kernel_log::Cursor,
+    pub network: gpuwarden_policy::network::Memory,
+}
+
+impl Memory {
+    /// What grew before a repair is not held against the node after it.
+    pub fn restart_counts(&mut self) {
+        self.gpu.restart_counts();
+        self.network.restart_counts();
+    }
+}
 
 /// What every check may consult.
 pub struct Survey<'a> {
@@ -36,9 +54,13 @@ type Probe<'a> = Box<dyn FnOnce() -> Vec<Finding> + Send + 'a>;
 
 impl Survey<'_> {
     /// Runs the checks side by side, so that together they take no longer than the slowest.
-    pub fn run(&self, memory: &mut Memory) -> Vec<Finding> {
+    pub fn run(&self, memory: &mut Memory) -> PassiveRun {
+        let mut run = PassiveRun::default();
         let probes: [(Check, Probe); 5] = [
-            (Check::Gpu, Box::new(|| gpu::check(self, &mut memory.gpu))),
+            (
+                Check::Gpu,
+                Box::new(|| gpu::check(self, &mut memory.gpu, &mut run)),
+            ),
             (
                 Check::KernelLog,
                 Box::new(|| kernel_log::check(self, &mut memory.kernel_log)),
@@ -62,7 +84,7 @@ impl Survey<'_> {
         for finding in &mut findings {
             finding.node = Some(self.slurm.node.clone());
         }
-        findings
+        PassiveRun { findings, ..run }
     }
 
     /// The configured or detected profile.

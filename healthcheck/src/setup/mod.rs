@@ -8,16 +8,16 @@ mod scripts;
 pub mod slurm;
 pub mod stalled;
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use gpuwarden_host::command::Programs;
+use gpuwarden_host::record;
 use gpuwarden_host::steps::units::Units;
 use gpuwarden_host::{config, node, trust};
 use gpuwarden_policy::config::{Check, Config, Method};
 use gpuwarden_policy::constraint::NVPERF;
 use gpuwarden_policy::doctor::{ConfigState, Facts, File, Gpus, Unseen};
-use gpuwarden_policy::paths::{HISTORY_DIR, RUN_DIR, WATCH};
+use gpuwarden_policy::paths::{HISTORY_DIR, PUBLIC_DIR, RUN_DIR};
 use gpuwarden_policy::units::Span;
 
 /// The host's name in Slurm, if it has one, and its config or the defaults.
@@ -76,8 +76,7 @@ pub fn examine(host: &Host, config_file: Option<&Path>) -> Facts {
     let programs = Programs::new(&config.settings.paths, Span::secs(10));
     let own_gpus = gpus.as_ref().and_then(|gpus| gpus.as_ref().ok());
     let (mut paths, mut lacking) = (config::files(config_file).unwrap_or_default(), Vec::new());
-    paths.extend([RUN_DIR, HISTORY_DIR].map(PathBuf::from));
-    paths.extend(Path::new(WATCH).parent().map(PathBuf::from));
+    paths.extend([RUN_DIR, HISTORY_DIR, PUBLIC_DIR].map(PathBuf::from));
     paths.extend(
         config
             .settings
@@ -111,9 +110,7 @@ pub fn examine(host: &Host, config_file: Option<&Path>) -> Facts {
         config: host.state.clone(),
         own_files: own_files.filter(|file: &File| !file.is_missing()).collect(),
         lacking,
-        last_check: std::fs::metadata(WATCH)
-            .ok()
-            .and_then(|found| found.mtime().try_into().ok()),
+        last_check: record::last_health_check(),
         slurm,
         gpus,
     }

@@ -1,10 +1,11 @@
 //! The checks that are set up on this node, and yet measure nothing.
 
+use gpuwarden_host::{node, record};
 use gpuwarden_policy::doctor::{CHECK, ConfigState};
 use gpuwarden_policy::finding::Finding;
 
 use super::Host;
-use crate::state;
+use crate::stalled;
 
 /// Without the node's config there is no validity to go by, and doctor reports the config instead.
 pub fn warnings(host: &Host) -> Vec<Finding> {
@@ -15,6 +16,6 @@ pub fn warnings(host: &Host) -> Vec<Finding> {
         check: CHECK.to_owned(),
         ..warning
     };
-    let stalled = state::stalled_checks(&host.config);
+    let stalled = stalled::warnings(&record::read().record, &host.config, node::now());
     stalled.into_iter().map(for_doctor).collect()
 }

@@ -67,6 +67,8 @@ fn trial(purpose: Purpose, nodes: [String; 2], busbw: f64) -> Trial {
         rails: Vec::new(),
         checks: Vec::new(),
         checks_expire_at: Vec::new(),
+        snoozes: Vec::new(),
+        ended_at: 0,
     }
 }
 

@@ -12,17 +12,19 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Error, Result};
-use gpuwarden_policy::config::{Drain, Settings};
-use gpuwarden_policy::finding::{Finding, Verdict};
+use gpuwarden_policy::config::Settings;
+use gpuwarden_policy::finding::{Advice, Finding, Remedy, Verdict};
 use gpuwarden_policy::job::Job;
 use gpuwarden_policy::lease::{CHECK, Changes, Lease, Ledger, Request, Sidecar};
 use gpuwarden_policy::paths::{self, LEDGER};
+use gpuwarden_policy::record::Input;
 
 use crate::command::Programs;
 use crate::lock::NodeLock;
+use crate::record::{Locked, Target};
 use crate::slurm::Slurm;
 use crate::steps::{marker, sidecars};
-use crate::{config, drain, log, node, store};
+use crate::{config, log, node, store};
 use changing::Sign;
 pub use changing::is_changing;
 use converge::Converge;
@@ -149,9 +151,11 @@ pub fn restore(_lock: &NodeLock) -> Result<()> {
     if let Some(error) = errors.into_iter().next().map(not_restored) {
         log::error(&error);
         // Nothing is left open, and the cause may be a unit's own config, which is on every node.
-        if !ended.is_empty() {
-            drain_for(Some(&ledger), not_restored_finding(&error));
-        }
+        let input = match ended.is_empty() {
+            true => Input::RestoreFailedAgain,
+            false => Input::RestoreFailed,
+        };
+        tell_record(Some(&ledger), input(not_restored_finding(&error)));
     }
     Ok(())
 }
@@ -185,27 +189,40 @@ pub fn remove_orphan_marker() {
     }
 }
 
+/// False while a job's settings may be left on the node, or a unit that it stopped is still down.
+pub fn is_restored() -> bool {
+    let is_sound =
+        |ledger: Ledger| ledger.still_down.is_empty() && ledger.leases.iter().all(is_current);
+    ledger().is_ok_and(|ledger| ledger.is_none_or(is_sound))
+}
+
 fn not_restored_finding(error: &Error) -> Finding {
+    let advice = "Remove the cause and run `gpuwarden restore`, or reboot the node.";
     Finding::new(CHECK, Verdict::Fail, "not-restored", format!("{error:#}"))
+        .diagnose(Advice::software(Remedy::Reboot, advice))
 }
 
 /// The budget does not apply: the next user would inherit another job's settings.
 fn take_out_of_service(ledger: Option<&Ledger>, error: Error) -> Error {
-    drain_for(ledger, not_restored_finding(&error).hard());
+    tell_record(
+        ledger,
+        Input::RestoreFailed(not_restored_finding(&error).hard()),
+    );
     error
 }
 
-/// A dry run is for checks. Here it is we who changed the node.
-fn drain_for(ledger: Option<&Ledger>, finding: Finding) {
+fn tell_record(ledger: Option<&Ledger>, input: Input) {
     let node = ledger.map_or_else(node::name, |ledger| ledger.node.clone());
     let settings = config::settings_or_defaults(&node);
     let slurm = Slurm::new(
         &node,
         ledger.map_or(&settings.paths, |ledger| &ledger.paths),
     );
-    let policy = Drain {
-        dry_run: false,
-        ..settings.drain
+    let target = Target {
+        slurm: &slurm,
+        settings: &settings.drain,
+        is_restored: false,
+        may_act: true,
     };
-    drain::apply(&slurm, &[finding], &policy);
+    Locked::take_in_any_case().apply(input, target);
 }

@@ -1,12 +1,12 @@
 //! Judging nccl-tests runs, and deciding when and what a node measures.
 
+mod last_result;
 mod outcome;
 mod plan;
-mod record;
 mod speed;
 
+pub use last_result::{LastResult, Next, is_measured_again};
 pub use plan::Plan;
-pub use record::{Next, Record};
 
 use crate::finding::{Finding, Verdict};
 use crate::machine::Machine;
@@ -15,8 +15,6 @@ use crate::nccl::{Collective, Run};
 use crate::units::Rate;
 
 pub const CHECK: &str = "bandwidth";
-/// The code of an active check that skipped because a GPU is divided by MIG.
-pub const MIG: &str = "mig";
 
 pub fn finding(verdict: Verdict, code: &str, message: impl AsRef<str>) -> Finding {
     Finding::new(CHECK, verdict, code, message)

@@ -1,7 +1,7 @@
 //! The findings for runs that did not end well, whatever their speed.
 
 use super::finding;
-use crate::finding::{Finding, Verdict};
+use crate::finding::{Advice, Finding, Remedy, Verdict};
 use crate::nccl::{Cause, Clue, NodeFault, Nvls, Outcome, Run};
 use crate::units::Size;
 
@@ -37,11 +37,21 @@ pub(super) fn fault(run: &Run) -> Option<Finding> {
              Run again with NCCL_DEBUG=INFO, and look for Xids in the kernel log.",
         ));
     };
-    let (verdict, kind) = match clue.cause {
-        Cause::Hardware => (Verdict::Fail, "hardware fault"),
+    let (verdict, kind, advice) = match clue.cause {
+        Cause::Hardware => (
+            Verdict::Fail,
+            "hardware fault",
+            Advice::hardware(Remedy::Reboot, clue.advice),
+        ),
         Cause::Fabric => return Some(NodeFault::FabricNotReady.finding(&clue.line)),
-        Cause::Network => (Verdict::Error, "a peer or the network"),
-        Cause::SetUp | Cause::Launch | Cause::Incidental => (Verdict::Error, "set-up fault"),
+        Cause::Network => (
+            Verdict::Error,
+            "a peer or the network",
+            Advice::peer(clue.advice),
+        ),
+        Cause::SetUp | Cause::Launch | Cause::Incidental => {
+            (Verdict::Error, "set-up fault", Advice::config(clue.advice))
+        }
     };
     let quoted_already = !reported.is_empty() && clue.line.contains(reported.trim_end_matches('.'));
     let evidence = if quoted_already {
@@ -49,8 +59,7 @@ pub(super) fn fault(run: &Run) -> Option<Finding> {
     } else {
         format!(": {}", clue.line)
     };
-    let mut finding =
-        finding(verdict, code, format!("{what} ({kind}{evidence})")).advise(clue.advice);
+    let mut finding = finding(verdict, code, format!("{what} ({kind}{evidence})")).diagnose(advice);
     finding.hard = verdict == Verdict::Fail;
     Some(finding)
 }
@@ -62,28 +71,29 @@ fn wrong_values(run: &Run) -> Finding {
     };
     finding(Verdict::Fail, "wrong-values", message)
         .hard()
-        .advise(
+        .diagnose(Advice::hardware(
+            Remedy::Replace,
             "Data is being corrupted, so run no jobs here. Look for Xids and ECC errors, \
          then repeat the run on subsets of the GPUs.",
-        )
+        ))
 }
 
 fn no_mpi(run: &Run) -> Finding {
     let copies = run.copies.unwrap_or_default();
     let message =
         format!("ran as {copies} separate copies without MPI, each of them rank 0 (set-up fault)");
-    finding(Verdict::Error, "no-mpi", message).advise(
+    finding(Verdict::Error, "no-mpi", message).diagnose(Advice::config(
         "Build nccl-tests with MPI=1 and give srun the matching --mpi option. \
          To test nodes one by one, give each its own log.",
-    )
+    ))
 }
 
 fn below_own_minimum(run: &Run) -> Finding {
     let average = run.avg_busbw.unwrap_or_default();
     let message = format!("averaged {average} GB/s, under the run's own NCCL_TESTS_MIN_BW");
-    finding(Verdict::Fail, "below-own-minimum", message).advise(
+    finding(Verdict::Fail, "below-own-minimum", message).diagnose(Advice::config(
         "That average depends on the sizes run. Unset NCCL_TESTS_MIN_BW to be judged at one size.",
-    )
+    ))
 }
 
 fn progress(run: &Run) -> String {

@@ -3,7 +3,7 @@
 use super::{Against, Standard, finding, judge};
 use crate::bench::{Series, per_gpu};
 use crate::config::Config;
-use crate::finding::{Finding, Verdict};
+use crate::finding::{Cause, Finding, Verdict};
 use crate::machine::{Hardware, Limit, Machine};
 use crate::nccl::env::{self, Env};
 use crate::nccl::{Collective, NodeFault, Run};
@@ -88,11 +88,6 @@ impl<'a> Plan<'a> {
         env
     }
 
-    /// Whether a finding must be measured again before it counts.
-    pub fn needs_confirming(finding: &Finding) -> bool {
-        finding.verdict == Verdict::Fail && !finding.hard
-    }
-
     /// `abnormal_end` says how the program ended, unless it exited with 0.
     pub fn judge(&self, runs: &[Run], abnormal_end: Option<&str>) -> Finding {
         let unknown = Against::UnknownMachine { gpus: self.gpus };
@@ -108,6 +103,7 @@ impl<'a> Plan<'a> {
             (Some((_, found)), _) if found.hard || NodeFault::of(&found).is_some() => found,
             (Some((_, mut found)), Some(end)) if found.verdict == Verdict::Error => {
                 found.message += &format!("; the program {end}");
+                found.stops_jobs = found.cause == Cause::Unknown;
                 found
             }
             (Some((run, found)), None) => self.for_this_node(run, found),
@@ -116,7 +112,12 @@ impl<'a> Plan<'a> {
                     "gave no usable result; the program {}",
                     end.unwrap_or("exited with 0")
                 );
-                finding(Verdict::Error, "no-result", message).advise("Run the program by hand.")
+                let found = finding(Verdict::Error, "no-result", message)
+                    .advise("Run the program by hand.");
+                Finding {
+                    stops_jobs: end.is_some(),
+                    ..found
+                }
             }
         };
         finding.subject = self.collective.to_string();

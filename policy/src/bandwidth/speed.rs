@@ -1,7 +1,7 @@
 //! Holding a complete run against the limit that is meant for it.
 
 use super::{Against, Standard, finding};
-use crate::finding::{Finding, Measured, Verdict};
+use crate::finding::{Advice, Finding, Measured, Remedy, Verdict};
 use crate::machine::{Limit, Machine};
 use crate::nccl::env::{self, Env, NVLS, PROTO};
 use crate::nccl::{Collective, Nvls, Row, Run};
@@ -327,9 +327,8 @@ fn compare(row: &Row, fail_below: Rate, warn_below: Option<Rate>) -> Finding {
             "unreadable",
             format!("has no figure at {}", Size(row.size_bytes)),
         ),
-        _ if busbw < fail_below => finding(Verdict::Fail, "below-limit", message).advise(
-            "Check the NVLinks (nvidia-smi nvlink -s), the clocks (nvidia-smi -q -d PERFORMANCE), \
-             the fabric manager and the kernel log; between nodes, the NICs too.",
+        _ if busbw < fail_below => finding(Verdict::Fail, "below-limit", message).diagnose(Advice::unknown(Remedy::Reboot, "Check the NVLinks (nvidia-smi nvlink -s), the clocks (nvidia-smi -q -d PERFORMANCE), \
+             the fabric manager and the kernel log; between nodes, the NICs too."),
         ),
         Some(healthy) if busbw < healthy => finding(
             Verdict::Warn,

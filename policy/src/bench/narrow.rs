@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::per_gpu::{self, Limits, Reading};
-use crate::finding::{Finding, Verdict};
+use crate::finding::{Advice, Finding, Remedy, Verdict};
 use crate::units::Rate;
 
 /// A pair under this share of the best is slow.
@@ -71,18 +71,21 @@ impl Diagnosis {
         let slow_below = (best * FAIR_SHARE).min((best * worst).sqrt());
         let slow = self.common_to(|pair| pair.busbw < slow_below);
         let is_about_values = found.code == "wrong-values";
-        let (cause, advice) = match alone {
+        let before = found.clone();
+        let (cause, advice) = match &alone {
             Some(alone) if alone.hard && self.gpus.iter().any(|gpu| gpu.wrong_bytes == 0) => {
                 (found.code, found.hard) = (alone.code.clone(), true);
-                (alone.fact(), alone.advice)
+                (alone.fact(), alone.diagnosis())
             }
             _ if !corrupting.is_empty() => {
                 (found.code, found.hard) = ("wrong-values".into(), true);
-                let advice =
-                    "Run no jobs here. Look for Xids and ECC errors, and have that GPU replaced.";
+                let advice = Advice::hardware(
+                    Remedy::Replace,
+                    "Run no jobs here. Look for Xids and ECC errors, and have that GPU replaced.",
+                );
                 (
                     format!("{} corrupts what it sends", self.names(&corrupting)),
-                    advice.into(),
+                    advice,
                 )
             }
             // The same build of NCCL is on every node, and must not drain them all.
@@ -91,10 +94,13 @@ impl Diagnosis {
                 && self.pairs.iter().all(|p| p.is_wrong) =>
             {
                 found.hard = false;
-                let advice = "No one GPU explains it. Try another release of NCCL, then suspect the NVSwitches.";
-                ("so does every pair of GPUs".into(), advice.into())
+                let advice = Advice::software(
+                    Remedy::None,
+                    "No one GPU explains it. Try another release of NCCL, then suspect the NVSwitches.",
+                );
+                ("so does every pair of GPUs".into(), advice)
             }
-            _ if is_about_values => ("no one GPU repeats it".into(), found.advice.clone()),
+            _ if is_about_values => ("no one GPU repeats it".into(), before.diagnosis()),
             _ if !slow.is_empty() => {
                 let own = Rate(self.pairs[slow[0]].busbw);
                 let cause = format!(
@@ -102,13 +108,16 @@ impl Diagnosis {
                     self.names(&slow),
                     Rate(best)
                 );
-                let advice = "Check that GPU's NVLinks (nvidia-smi nvlink -s) and clocks, or in loopback its NIC.";
-                (cause, advice.into())
+                let advice = Advice::hardware(
+                    Remedy::None,
+                    "Check that GPU's NVLinks (nvidia-smi nvlink -s) and clocks, or in loopback its NIC.",
+                );
+                (cause, advice)
             }
-            Some(alone) => (alone.fact(), alone.advice),
-            None => ("no one GPU stands out".into(), found.advice.clone()),
+            Some(alone) => (alone.fact(), alone.diagnosis()),
+            None => ("no one GPU stands out".into(), before.diagnosis()),
         };
         found.message += &format!("; {cause}");
-        found.advise(advice)
+        found.diagnose(advice)
     }
 }

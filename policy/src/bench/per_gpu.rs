@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Device, median};
 use crate::bandwidth::finding;
-use crate::finding::{Finding, Verdict};
+use crate::finding::{Advice, Finding, Remedy, Verdict};
 use crate::units::{Rate, Span};
 
 /// A GPU under this share of its siblings' median stands out.
@@ -56,15 +56,23 @@ pub fn judge(readings: &[Reading], limits: &Limits) -> Vec<Finding> {
 }
 
 fn judge_one(gpu: &Reading, all: &[Reading], limits: &Limits) -> Finding {
-    const MEMORY: &str = "Check its clocks and temperature (nvidia-smi -q -d PERFORMANCE), and run `dcgmi diag -r 3`.";
-    const PCIE: &str =
-        "Compare `lspci -vv` with a sound node's, and have the GPU and its riser reseated.";
+    const MEMORY: Advice = Advice::hardware(
+        Remedy::None,
+        "Check its clocks and temperature (nvidia-smi -q -d PERFORMANCE), and run `dcgmi diag -r 3`.",
+    );
+    const PCIE: Advice = Advice::hardware(
+        Remedy::None,
+        "Compare `lspci -vv` with a sound node's, and have the GPU and its riser reseated.",
+    );
     if gpu.wrong_bytes > 0 {
         let message = format!("changed {} bytes of a copy", gpu.wrong_bytes);
-        let advice = "Data is being corrupted, so run no jobs here. Have the GPU replaced.";
+        let advice = Advice::hardware(
+            Remedy::Replace,
+            "Data is being corrupted, so run no jobs here. Have the GPU replaced.",
+        );
         return finding(Verdict::Fail, "wrong-values", message)
             .hard()
-            .advise(advice);
+            .diagnose(advice);
     }
     let siblings = || {
         all.iter()
@@ -101,14 +109,14 @@ fn judge_one(gpu: &Reading, all: &[Reading], limits: &Limits) -> Finding {
         )
     });
     match (memory, host, link) {
-        (Some((verdict, message)), ..) => finding(verdict, "slow-memory", message).advise(MEMORY),
+        (Some((verdict, message)), ..) => finding(verdict, "slow-memory", message).diagnose(MEMORY),
         (_, Some((verdict, message)), Some(link)) => {
-            finding(verdict, "pcie-link", format!("{link}, and {message}")).advise(PCIE)
+            finding(verdict, "pcie-link", format!("{link}, and {message}")).diagnose(PCIE)
         }
         (_, Some((verdict, message)), None) => {
-            finding(verdict, "slow-host-copy", message).advise(PCIE)
+            finding(verdict, "slow-host-copy", message).diagnose(PCIE)
         }
-        (_, None, Some(link)) => finding(Verdict::Warn, "pcie-link", link).advise(PCIE),
+        (_, None, Some(link)) => finding(Verdict::Warn, "pcie-link", link).diagnose(PCIE),
         (None, None, None) => {
             let [memory, to_device, to_host] = [gpu.memory, gpu.to_device, gpu.to_host].map(Rate);
             let link = gpu.link.map_or("link not read".into(), |(now, _)| {

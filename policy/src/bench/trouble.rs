@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::bandwidth::finding;
-use crate::finding::{Finding, Verdict};
+use crate::finding::{Advice, Finding, Remedy, Verdict};
 use crate::nccl::NodeFault;
 use crate::text::counted;
 use crate::units::Span;
@@ -110,8 +110,10 @@ pub struct Trouble {
     pub cause: Cause,
 }
 
-const LOOK: &str =
-    "Look for Xids in the kernel log, and run `NCCL_DEBUG=INFO gpuwarden bench` by hand.";
+const LOOK: Advice = Advice::unknown(
+    Remedy::Reboot,
+    "Look for Xids in the kernel log, and run `NCCL_DEBUG=INFO gpuwarden bench` by hand.",
+);
 
 impl Trouble {
     pub fn general(phase: &str, cause: Cause) -> Trouble {
@@ -135,7 +137,7 @@ impl Trouble {
                 (
                     &**code,
                     format!("not measured{}: {message}", place.collect::<String>()),
-                    &**advice,
+                    Advice::config(advice),
                 )
             }
             Cause::GaveWay => return finding(Verdict::Skip, "busy", "not measured: a job arrived"),
@@ -169,35 +171,53 @@ impl Trouble {
         let verdict = if hard { Verdict::Fail } else { Verdict::Error };
         Finding {
             hard,
+            // Whatever a reboot might put right is wrong for every program on the node.
+            stops_jobs: !hard && advice.remedy == Remedy::Reboot,
             node: self.node.clone(),
-            ..finding(verdict, code, message).advise(advice)
+            ..finding(verdict, code, message).diagnose(advice)
         }
     }
 
-    fn explain(&self, call: &str, text: &str) -> (&'static str, &'static str) {
+    fn explain(&self, call: &str, text: &str) -> (&'static str, Advice<'static>) {
         use cuda::*;
-        const OLD_DRIVER: &str = "This library was built for a newer CUDA than the driver's. Install \
-            the build for the CUDA version that nvidia-smi shows, or upgrade the driver.";
+        const OLD_DRIVER: Advice = Advice::config(
+            "This library was built for a newer CUDA than the driver's. Install \
+            the build for the CUDA version that nvidia-smi shows, or upgrade the driver.",
+        );
         match self.cause.cuda_code() {
             _ if self.cause.is_hardware() => (
                 "cuda-failure",
-                "Reset the GPU, and have it looked at if that recurs.",
+                Advice::hardware(
+                    Remedy::ResetGpu,
+                    "Reset the GPU, and have it looked at if that recurs.",
+                ),
             ),
             Some(ERROR_NO_DEVICE) => (
                 "no-device",
-                "See that nvidia-smi lists a GPU, that CUDA_VISIBLE_DEVICES allows it, and under srun that the job asks for GPUs.",
+                Advice::software(
+                    Remedy::Reboot,
+                    "See that nvidia-smi lists a GPU, that CUDA_VISIBLE_DEVICES allows it, and under srun that the job asks for GPUs.",
+                ),
             ),
             Some(ERROR_STUB_LIBRARY) => (
                 "no-library",
-                "That libcuda is the toolkit's stub. Take its `stubs` folder off the library path.",
+                Advice::config(
+                    "That libcuda is the toolkit's stub. Take its `stubs` folder off the library path.",
+                ),
             ),
             Some(ERROR_SYSTEM_DRIVER_MISMATCH | ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE) => (
                 "version-mismatch",
-                "libcuda is not of the loaded driver's version. Reboot after an upgrade, and take any `compat` folder off the library path.",
+                Advice::software(
+                    Remedy::Reboot,
+                    "libcuda is not of the loaded driver's version. Reboot after an upgrade, and take any `compat` folder off the library path.",
+                ),
             ),
             Some(ERROR_OUT_OF_MEMORY | ERROR_DEVICE_UNAVAILABLE) => (
                 "cuda-failure",
-                "See in nvidia-smi what else is using the GPU, or ask for a smaller size.",
+                Advice::software(
+                    Remedy::None,
+                    "See in nvidia-smi what else is using the GPU, or ask for a smaller size.",
+                ),
             ),
             Some(_) => ("cuda-failure", LOOK),
             None if text.contains("driver version is insufficient") => {

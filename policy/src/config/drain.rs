@@ -1,21 +1,28 @@
 //! The `[drain]` section.
 
 use std::num::NonZeroU32;
+use std::str::FromStr;
 
+use anyhow::{Error, Result, bail};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use super::{Check, Selector};
-use crate::drain::Budget;
-use crate::finding::{Finding, Verdict};
-use crate::units::Span;
+use super::selector::Selector;
+use crate::finding::{Cause, Check, Finding, Verdict};
+use crate::units::{Span, deserialize_from_str};
+
+const CONFIRM_AFTER: Span = Span::secs(60);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Drain {
+pub struct DrainSettings {
     pub dry_run: bool,
     pub max_nodes: Budget,
     /// How long a soft failure of a passive check must last.
     pub confirm_after: Span,
+    /// The same for a failure whose cause is not known, such as a driver that does not answer.
+    pub confirm_unknown_after: Option<Span>,
+    /// The same for a failure that may be a server's, such as a mount that hangs.
+    pub confirm_peer_after: Option<Span>,
     /// Failures that only warn.
     pub warn_only: Vec<Selector>,
     /// Warnings that are soft failures.
@@ -29,13 +36,15 @@ pub struct Drain {
     pub repeat_window: Span,
 }
 
-impl Default for Drain {
+impl Default for DrainSettings {
     fn default() -> Self {
         const THREE: NonZeroU32 = NonZeroU32::new(3).unwrap();
-        Drain {
+        DrainSettings {
             dry_run: true,
             max_nodes: Budget::Standard,
-            confirm_after: Span::secs(60),
+            confirm_after: CONFIRM_AFTER,
+            confirm_unknown_after: None,
+            confirm_peer_after: None,
             warn_only: Vec::new(),
             fail_on: Vec::new(),
             auto_undrain: false,
@@ -46,7 +55,19 @@ impl Default for Drain {
     }
 }
 
-impl Drain {
+impl DrainSettings {
+    /// Stalls often end by themselves, so they must last longer. A site that has chosen its own
+    /// `confirm_after` gets that for every failure, unless it sets the other keys too.
+    pub fn confirmation_time(&self, cause: Cause) -> Span {
+        let (own, usual) = match cause {
+            Cause::Unknown => (self.confirm_unknown_after, Span::secs(5 * 60)),
+            Cause::Peer => (self.confirm_peer_after, Span::secs(30 * 60)),
+            Cause::Hardware | Cause::Software | Cause::Config => return self.confirm_after,
+        };
+        let is_chosen = self.confirm_after != CONFIRM_AFTER;
+        own.unwrap_or(if is_chosen { self.confirm_after } else { usual })
+    }
+
     /// The finding with the verdict that the site gives it.
     pub fn reclassify(&self, mut finding: Finding) -> Finding {
         let among = |list: &[Selector]| list.iter().any(|selector| selector.matches(&finding));
@@ -78,3 +99,38 @@ fn promotions<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Selector>, D::E
         false => Ok(selectors),
     }
 }
+
+/// How many nodes gpuwarden may hold drained at once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub enum Budget {
+    Nodes(usize),
+    Percent(f64),
+    /// 5%, and three nodes in a small cluster.
+    #[default]
+    Standard,
+}
+
+impl Budget {
+    pub fn of(self, cluster_size: usize) -> usize {
+        match self {
+            Budget::Nodes(nodes) => nodes,
+            Budget::Percent(percent) => (cluster_size as f64 * percent / 100.0).ceil() as usize,
+            Budget::Standard => Budget::Percent(5.0).of(cluster_size).max(3),
+        }
+    }
+}
+
+impl FromStr for Budget {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let percent = text.trim().strip_suffix('%').map(|n| n.trim().parse());
+        match (text.trim().parse(), percent) {
+            (Ok(nodes), _) => Ok(Budget::Nodes(nodes)),
+            (_, Some(Ok(percent @ 0.0..=100.0))) => Ok(Budget::Percent(percent)),
+            _ => bail!("{text:?} is neither a number of nodes nor a share like \"5%\""),
+        }
+    }
+}
+
+deserialize_from_str!(Budget);

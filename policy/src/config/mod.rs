@@ -1,7 +1,6 @@
 //! The config: its keys and defaults here, the merging of files in [`layers`].
 
 mod audit;
-mod checks;
 mod constraints;
 mod diagnosis;
 mod drain;
@@ -11,19 +10,21 @@ mod layers;
 mod line_rate;
 mod listing;
 mod origins;
+mod selector;
 mod words;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize, de};
 
+pub use crate::finding::Check;
 pub use audit::audit;
-pub use checks::{Check, Selector};
 pub use constraints::Constraint;
-pub use drain::Drain;
+pub use drain::{Budget, DrainSettings};
 pub use layers::Source;
 pub use listing::{Entry, Listing};
 pub use origins::{Origin, Place};
+pub use selector::Selector;
 pub use words::{AbsolutePath, Argv, UnitName};
 
 use crate::lease::Role;
@@ -88,7 +89,7 @@ pub struct Settings {
     pub machine: Option<String>,
     #[serde(skip_serializing)]
     pub checks: Option<Vec<Check>>,
-    pub drain: Drain,
+    pub drain: DrainSettings,
     pub bandwidth: Bandwidth,
     pub bench: bench::Settings,
     pub training: Option<training::Settings>,

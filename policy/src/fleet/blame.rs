@@ -3,14 +3,18 @@
 use super::evidence::{CONFIRMATIONS, Evidence};
 use super::grade::{Grade, Graded};
 use crate::bandwidth::finding;
-use crate::finding::{Finding, Verdict};
+use crate::finding::{Advice, Cause, Finding, Remedy, Verdict};
 use crate::units::Rate;
 
-/// Alone, such an end could be our own call's doing. Not where the same call works on other nodes.
+/// A hang or crash may be a bug in how we call NCCL, so it counts against a node only if the same
+/// run works on others.
 const BREAKDOWNS: [&str; 4] = ["hang", "crash", "nccl-failure", "truncated"];
 
-const RAIL_ADVICE: &str = "Check that GPU's NIC, cable and switch port (`gpuwarden check network`, mlxlink). \
-    After the repair, run `gpuwarden sweep --retest`.";
+const RAIL_ADVICE: Advice = Advice::hardware(
+    Remedy::None,
+    "Check that GPU's NIC, cable and switch port (`gpuwarden check network`, mlxlink). \
+    After the repair, run `gpuwarden sweep --retest`.",
+);
 
 const SPEED_ADVICE: &str = "Run `gpuwarden check` on it. If that passes, look at its NICs, their firmware \
     and GPUDirect. After the repair, run `gpuwarden sweep --retest`.";
@@ -32,7 +36,7 @@ impl Graded<'_> {
     }
 
     fn breaks_down(&self) -> bool {
-        BREAKDOWNS.contains(&&*self.finding.code) && !self.finding.message.contains("set-up fault")
+        BREAKDOWNS.contains(&&*self.finding.code) && self.finding.cause != Cause::Config
     }
 }
 
@@ -65,11 +69,11 @@ impl Evidence<'_> {
                 measured: found.measured,
                 ..finding(Verdict::Fail, "slow-rail", message)
             };
-            found = found.about(names.join(" and ")).advise(RAIL_ADVICE);
+            found = found.about(names.join(" and ")).diagnose(RAIL_ADVICE);
         } else if in_all(&|pair| pair.finding.verdict == Verdict::Fail || pair.breaks_down()) {
             found.verdict = Verdict::Fail;
             if found.code == "below-limit" {
-                found = found.advise(SPEED_ADVICE);
+                found = found.diagnose(SPEED_ADVICE);
             }
         } else if pairs.iter().any(|pair| pair.finding.hard) {
             // A mild finding must not stand in for a wrong value, which `doubt` shows.

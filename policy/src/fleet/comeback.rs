@@ -3,13 +3,16 @@
 use super::Trial;
 use super::evidence::Evidence;
 use super::grade::Grade;
-use crate::node_state::is_from_sweep;
+
+/// The codes of a sweep's findings that a retest must measure again in particular.
+pub const RETESTED_CODES: [&str; 2] = ["slow-rail", "below-limit"];
 
 impl Evidence<'_> {
-    /// Why a node that was drained for `reason` stays so. It takes more to clear such a node than
+    /// Why a node stays drained. `code` is that of the sweep's finding, if a sweep drained it.
+    /// It takes more to clear such a node than
     /// to pass one in service: a single failure may be its old fault, which comes and goes.
-    pub fn objection_to_return(&self, name: &str, reason: &str) -> Option<&'static str> {
-        let node = (0..self.nodes.len()).find(|node| self.name(*node) == name);
+    pub fn objection_to_return(&self, name: &str, code: Option<&str>) -> Option<&'static str> {
+        let node = self.place_of(name);
         let Some(node) = node.filter(|node| self.level(*node) < Grade::Bad) else {
             return Some("it passed with no partner");
         };
@@ -21,8 +24,6 @@ impl Evidence<'_> {
         let has_rails = |trial: &Trial| !trial.rails.is_empty();
         let has_limit =
             |trial: &Trial| (trial.finding.measured).is_some_and(|it| it.fail_below.is_some());
-        // The reason is all that is sure to be left of the sweep that drained it.
-        let was_about = |words: &str| is_from_sweep(reason) && reason.contains(words);
         let mut checks = pairs().flat_map(|pair| &pair.trial.checks);
         if self.nodes[node].own_failure.is_some() {
             Some("its own checks fail")
@@ -30,9 +31,9 @@ impl Evidence<'_> {
             Some("its own checks did not run")
         } else if !self.unexplained(node).is_empty() {
             Some("it passed, but also failed")
-        } else if was_about(" rails ") && !has_passed(has_rails) {
+        } else if code == Some("slow-rail") && !has_passed(has_rails) {
             Some("its rails were not measured")
-        } else if was_about(", limit ") && !has_passed(has_limit) {
+        } else if code == Some("below-limit") && !has_passed(has_limit) {
             Some("no limit applied to its speed")
         } else {
             None

@@ -105,6 +105,8 @@ pub fn with_partners(all: Vec<Entrant>, is_wanted: impl Fn(&Entrant) -> bool) ->
 struct Record {
     /// When it was last tested, with what verdict, and when its own checks then expired.
     last: Option<(u64, Verdict, Option<u64>)>,
+    /// The code of its newest failure.
+    failure: Option<String>,
     /// The newest first.
     passes: Vec<Measured>,
 }
@@ -120,6 +122,19 @@ impl Past {
 
     /// Give the newest first.
     pub fn add(&mut self, sweep: &Sweep) {
+        for found in sweep
+            .findings
+            .iter()
+            .filter(|found| found.verdict == Verdict::Fail)
+        {
+            if let Some(node) = &found.node {
+                self.0
+                    .entry(node.clone())
+                    .or_default()
+                    .failure
+                    .get_or_insert(found.code.clone());
+            }
+        }
         for member in sweep
             .members
             .iter()
@@ -135,6 +150,10 @@ impl Past {
                 .passes
                 .extend(passed.filter(|_| record.passes.len() < Past::PASSES_KEPT));
         }
+    }
+
+    pub fn last_failure(&self, node: &str) -> Option<&str> {
+        self.0.get(node)?.failure.as_deref()
     }
 
     fn usual(&self, node: &str) -> Option<Measured> {

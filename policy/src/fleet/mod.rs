@@ -9,6 +9,7 @@ mod evidence;
 mod field;
 mod grade;
 mod groups;
+mod last_look;
 pub mod nodes;
 pub mod partition;
 pub mod placement;
@@ -22,6 +23,7 @@ use std::num::NonZeroUsize;
 
 use serde::{Deserialize, Serialize};
 
+pub use comeback::RETESTED_CODES;
 pub use evidence::Evidence;
 pub use field::{Entrant, Field, Past, with_partners};
 pub use grade::{DISTURBED, MIXED, NEVER_STARTED, rail_name};
@@ -40,6 +42,8 @@ pub struct Settings {
     pub engine: Engine,
     /// How long a node's result stands.
     pub validity: Span,
+    /// How long saved results stay.
+    pub keep: Span,
     /// The most jobs at a time.
     pub parallel: NonZeroUsize,
     /// How long a job may wait for its nodes.
@@ -70,6 +74,7 @@ impl Default for Settings {
         Settings {
             engine: Engine::BuiltIn,
             validity: Span::secs(7 * 24 * 3600),
+            keep: Span::secs(90 * 24 * 3600),
             parallel: NonZeroUsize::new(32).expect("it is not 0"),
             wait: Span::secs(600),
             timeout: Span::secs(300),

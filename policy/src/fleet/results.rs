@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::finding::{Finding, Measured, Verdict};
 use crate::nccl::Collective;
+use crate::record::Snooze;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sweep {
@@ -69,6 +70,12 @@ pub struct Trial {
     /// The findings of the nodes' own checks, where those ran.
     pub checks: Vec<Finding>,
     pub checks_expire_at: Vec<(String, u64)>,
+    /// Each node's snoozes. They are of use only to the sweep that is running.
+    #[serde(skip)]
+    pub snoozes: Vec<(String, Vec<Snooze>)>,
+    /// Seconds since 1970. It is not stored, so no job of a killed sweep counts as recent.
+    #[serde(skip)]
+    pub ended_at: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -84,4 +91,11 @@ pub struct Rail {
     /// The profile's name for it, such as `rdma3`.
     pub network: Option<String>,
     pub busbw: f64,
+}
+
+impl Trial {
+    pub fn shows_trouble(&self) -> bool {
+        let has_failed_check = Verdict::of(&self.checks) == Verdict::Fail;
+        self.finding.verdict > Verdict::Pass || !self.slow_rails().is_empty() || has_failed_check
+    }
 }

@@ -2,12 +2,21 @@
 
 use super::nvml::*;
 use super::{End, Gpu, Refusal, Settings, error, fail};
-use crate::finding::Finding;
+use crate::finding::{Advice, Finding, Remedy};
 
-pub(super) const LOST: &str = "Look for Xid 79 in the kernel log and power-cycle the node. \
-    If it happens again, have the GPU, its power and its riser looked at.";
-const HUNG: &str = "Look for Xids in the kernel log, run nvidia-bug-report.sh, and reboot.";
-const COMPARE: &str = "See whether `nvidia-smi -q` works, and look for Xids in the kernel log.";
+pub(super) const LOST: Advice = Advice::hardware(
+    Remedy::Reboot,
+    "Look for Xid 79 in the kernel log and power-cycle the node. \
+    If it happens again, have the GPU, its power and its riser looked at.",
+);
+const HUNG: Advice = Advice::unknown(
+    Remedy::Reboot,
+    "Look for Xids in the kernel log, run nvidia-bug-report.sh, and reboot.",
+);
+const COMPARE: Advice = Advice::unknown(
+    Remedy::Reboot,
+    "See whether `nvidia-smi -q` works, and look for Xids in the kernel log.",
+);
 
 pub(super) fn judge_end(end: &End, settings: &Settings) -> Option<Finding> {
     let limit = settings.timeout;
@@ -18,7 +27,8 @@ pub(super) fn judge_end(end: &End, settings: &Settings) -> Option<Finding> {
             "no-reading",
             format!("cannot read the GPUs: {why}"),
             "See whether nvidia-smi works. gpuwarden needs the driver's libnvidia-ml.so.1.",
-        ),
+        )
+        .stops_jobs(),
         End::Stuck => fail(
             "hung",
             "NVIDIA driver is hung: an earlier query has not returned",
@@ -29,13 +39,15 @@ pub(super) fn judge_end(end: &End, settings: &Settings) -> Option<Finding> {
         } if call.wakes => error(
             "cold-start",
             format!("the GPUs did not start in {limit}, and nothing keeps them running"),
-            "Enable nvidia-persistenced. Without it a healthy node can take this long.",
+            Advice::config(
+                "Enable nvidia-persistenced. Without it a healthy node can take this long.",
+            ),
         ),
         // The time went on many calls, or on waiting for another reader.
         End::TimedOut { stalled, .. } if *stalled < limit.0 / 2 => error(
             "slow",
             format!("the driver answers, but the GPUs were not all read in {limit}"),
-            "Raise gpu.timeout, and see what else is querying the driver.",
+            Advice::config("Raise gpu.timeout, and see what else is querying the driver."),
         ),
         End::TimedOut { call, .. } => {
             let what = if call.gpu.is_empty() {
@@ -59,17 +71,21 @@ fn judge_start(refusal: &Refusal) -> Finding {
                 COMPARE,
             );
         }
-        ERROR_LIB_RM_VERSION_MISMATCH => {
-            "The driver was upgraded but the old module is still loaded. Reboot the node."
-        }
-        ERROR_NO_PERMISSION => "Run this as root, outside any job or container.",
+        ERROR_LIB_RM_VERSION_MISMATCH => Advice::software(
+            Remedy::Reboot,
+            "The driver was upgraded but the old module is still loaded. Reboot the node.",
+        ),
+        ERROR_NO_PERMISSION => Advice::config("Run this as root, outside any job or container."),
         _ => COMPARE,
     };
-    error(
-        "no-reading",
-        format!("cannot read the GPUs: {refusal}"),
-        advice,
-    )
+    Finding {
+        stops_jobs: refusal.code != ERROR_NO_PERMISSION,
+        ..error(
+            "no-reading",
+            format!("cannot read the GPUs: {refusal}"),
+            advice,
+        )
+    }
 }
 
 pub(super) fn judge_refusals(gpu: &Gpu) -> Option<Finding> {
@@ -77,7 +93,10 @@ pub(super) fn judge_refusals(gpu: &Gpu) -> Option<Finding> {
         return Some(fail("lost", "is lost: it no longer answers on the bus", LOST).hard());
     }
     if gpu.was_refused_with(ERROR_RESET_REQUIRED) {
-        let advice = "Reset the GPU once it is idle, or reboot.";
+        let advice = Advice::hardware(
+            Remedy::ResetGpu,
+            "Reset the GPU once it is idle, or reboot.",
+        );
         return Some(fail("recovery-action", "needs a reset, says the driver", advice).hard());
     }
     let refusal = gpu.unopened.as_ref().or(gpu.refusals.first())?;

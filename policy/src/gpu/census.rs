@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use super::answers::LOST;
 use super::{Context, End, Facts, Gpu, Memory, Slot, error, fail, finding, nvml, warn};
-use crate::finding::{Finding, Verdict};
+use crate::finding::{Advice, Finding, Remedy, Verdict};
 use crate::machine::Machine;
 use crate::text::counted;
 
-const CORRECT_MACHINE: &str = "Correct the `machine` key for this node, or leave it out.";
+const CORRECT_MACHINE: Advice =
+    Advice::config("Correct the `machine` key for this node, or leave it out.");
 
 pub(super) fn no_gpu() -> Finding {
     finding(Verdict::Skip, "no-gpu", "the node has no NVIDIA GPU")
@@ -91,7 +92,10 @@ pub(super) fn without_driver(facts: &Facts, context: Context, memory: &Memory) -
                 "NVIDIA driver is not loaded ({} on the bus)",
                 counted(facts.bus.len(), "GPU")
             ),
-            "Try `modprobe nvidia` and read the kernel log. A new kernel needs the module rebuilt.",
+            Advice::software(
+                Remedy::None,
+                "Try `modprobe nvidia` and read the kernel log. A new kernel needs the module rebuilt.",
+            ),
         ),
         false => no_gpu(),
     };
@@ -112,8 +116,8 @@ pub(super) fn judge(facts: &Facts, context: Context, memory: &mut Memory) -> Vec
         missing.push(fail(
             "missing",
             format!("{} of {count} GPUs found ({source})", gpus.len()),
-            "Compare `lspci -d 10de:` with a sound node's, and power-cycle this one. If the count \
-             is right, correct the `machine` key, or without one run `gpuwarden machines --forget`.",
+            Advice::hardware(Remedy::Reboot, "Compare `lspci -d 10de:` with a sound node's, and power-cycle this one. If the count \
+             is right, correct the `machine` key, or without one run `gpuwarden machines --forget`."),
         ));
     }
     // A site's own constraint is config, and may hide a GPU.
@@ -147,7 +151,10 @@ fn absentees(facts: &Facts, memory: &Memory) -> Vec<Finding> {
     if absent.len() <= explained {
         return Vec::new();
     }
-    let advice = "Look for RmInitAdapter in the kernel log, and power-cycle the node.";
+    let advice = Advice::hardware(
+        Remedy::Reboot,
+        "Look for RmInitAdapter in the kernel log, and power-cycle the node.",
+    );
     let judge = |address: &String| match memory.seen.contains(address) {
         true => gone(address),
         false => fail(
@@ -176,7 +183,10 @@ fn expectation(gpus: &[Gpu], context: Context) -> (Option<(usize, String)>, Vec<
     if let Some(machine) = context.machine {
         let (odd, name) = (strangers(machine), &machine.name);
         if !is_other_hardware(&odd) && gpus.len() <= machine.gpus as usize {
-            let advice = "Fit the right GPU, or add this model to the profile's gpu_models.";
+            let advice = Advice::hardware(
+                Remedy::Replace,
+                "Fit the right GPU, or add this model to the profile's gpu_models.",
+            );
             let wrong = |(gpu, model): &(&Gpu, &str)| {
                 let message = format!("is an {model}, which {name} does not have");
                 fail("wrong-model", message, advice).about(gpu.title())
@@ -208,7 +218,7 @@ fn expectation(gpus: &[Gpu], context: Context) -> (Option<(usize, String)>, Vec<
         warn(
             "changed-model",
             message,
-            "See that the right part was fitted.",
+            Advice::hardware(Remedy::None, "See that the right part was fitted."),
         )
         .about(gpu.title())
     }));

@@ -3,11 +3,17 @@
 use super::nvml::*;
 use super::settings::MOST_RETIRED_PAGES;
 use super::{Context, Gpu, Memory, fail, warn};
-use crate::finding::Finding;
+use crate::finding::{Advice, Finding, Remedy};
 use crate::text::counted;
 
-const REPLACE: &str = "Run NVIDIA's field diagnostic, and have the GPU replaced.";
-const RESET: &str = "Reset the GPU once it is idle, or reboot.";
+const REPLACE: Advice = Advice::hardware(
+    Remedy::Replace,
+    "Run NVIDIA's field diagnostic, and have the GPU replaced.",
+);
+const RESET: Advice = Advice::hardware(
+    Remedy::ResetGpu,
+    "Reset the GPU once it is idle, or reboot.",
+);
 
 /// Readings that are further apart, in seconds, say nothing about the time between them.
 const LONGEST_GAP: u64 = 3600;
@@ -36,8 +42,11 @@ fn ecc(gpu: &Gpu, uuid: &str, context: Context, memory: &mut Memory) -> Option<F
     let aggregate = aggregate.and_then(|count| growth("lifetime ecc", "", count));
     let new = volatile.max(aggregate).filter(|new| *new > 0)?;
     let message = format!("had {}", counted(new, "uncorrectable ECC error"));
-    let advice = "Reset the GPU or reboot, so that the bad memory is taken out of use, then run \
-                  `dcgmi diag -r 3`. If it happens again, have the GPU replaced.";
+    let advice = Advice::hardware(
+        Remedy::ResetGpu,
+        "Reset the GPU or reboot, so that the bad memory is taken out of use, then run \
+                  `dcgmi diag -r 3`. If it happens again, have the GPU replaced.",
+    );
     Some(fail("ecc-uncorrectable", message, advice).hard().event())
 }
 
@@ -96,33 +105,55 @@ fn recovery(action: u64) -> Option<Finding> {
         GPU_RECOVERY_ACTION_NONE => return None,
         GPU_RECOVERY_ACTION_GPU_RESET => needs("a reset", RESET),
         GPU_RECOVERY_ACTION_DRAIN_AND_RESET => needs("a reset once its work has ended", RESET),
-        GPU_RECOVERY_ACTION_BUS_RESET => needs("a reset of its PCIe bus", "Reboot the node."),
-        GPU_RECOVERY_ACTION_NODE_REBOOT => needs("a reboot of the node", "Reboot the node."),
-        GPU_RECOVERY_ACTION_SYSTEM_REBOOT => {
-            needs("a reboot of the system", "Power-cycle the node.")
-        }
+        GPU_RECOVERY_ACTION_BUS_RESET => needs(
+            "a reset of its PCIe bus",
+            Advice::hardware(Remedy::Reboot, "Reboot the node."),
+        ),
+        GPU_RECOVERY_ACTION_NODE_REBOOT => needs(
+            "a reboot of the node",
+            Advice::hardware(Remedy::Reboot, "Reboot the node."),
+        ),
+        GPU_RECOVERY_ACTION_SYSTEM_REBOOT => needs(
+            "a reboot of the system",
+            Advice::hardware(Remedy::Reboot, "Power-cycle the node."),
+        ),
         GPU_RECOVERY_ACTION_DRAIN_P2P => suggests(
             "its peer-to-peer traffic stopped",
-            "End the jobs that use NVLink. The driver then says what else it needs.",
+            Advice::hardware(
+                Remedy::None,
+                "End the jobs that use NVLink. The driver then says what else it needs.",
+            ),
         ),
         GPU_RECOVERY_ACTION_RECOVER_IMEX_DOMAIN => suggests(
             "its IMEX domain recovered",
-            "Look at nvidia-imex on every node of the domain.",
+            Advice::peer("Look at nvidia-imex on every node of the domain."),
         ),
         _ => suggests(
             &format!("recovery action {action}"),
-            "This action is newer than gpuwarden. `nvidia-smi -q` names it.",
+            Advice::unknown(
+                Remedy::None,
+                "This action is newer than gpuwarden. `nvidia-smi -q` names it.",
+            ),
         ),
     })
 }
 
 fn slowdown(gpu: &Gpu, uuid: &str, context: Context, memory: &mut Memory) -> Option<Finding> {
-    const COOLING: &str = "Check the fans or the coolant, the inlet temperature and the heat sink.";
-    const POWER: &str = "Check the power supplies and their feeds, and read the BMC's event log.";
-    const EITHER: &str = "Check the cooling and the power supplies, and read the BMC's event log.";
-    type Judge = fn(&str, String, &str) -> Finding;
+    const COOLING: Advice = Advice::hardware(
+        Remedy::None,
+        "Check the fans or the coolant, the inlet temperature and the heat sink.",
+    );
+    const POWER: Advice = Advice::hardware(
+        Remedy::None,
+        "Check the power supplies and their feeds, and read the BMC's event log.",
+    );
+    const EITHER: Advice = Advice::hardware(
+        Remedy::None,
+        "Check the cooling and the power supplies, and read the BMC's event log.",
+    );
+    type Judge = fn(&'static str, String, Advice<'static>) -> Finding;
     // The first two halve the clocks at least. The third is also shown while a clock changes.
-    let causes: [(u64, Judge, &str, &str, &str); 4] = [
+    let causes: [(u64, Judge, &str, &str, Advice); 4] = [
         (
             HW_POWER_BRAKE_SLOWDOWN,
             fail,
@@ -166,9 +197,11 @@ fn slowdown(gpu: &Gpu, uuid: &str, context: Context, memory: &mut Memory) -> Opt
 }
 
 fn error_rates(gpu: &Gpu, uuid: &str, context: Context, memory: &mut Memory) -> Vec<Finding> {
-    const PCIE: &str = "Have the GPU and its riser reseated.";
-    const NVLINK: &str =
-        "`nvidia-smi nvlink -e` shows which link. Have it or its bridge looked at.";
+    const PCIE: Advice = Advice::hardware(Remedy::None, "Have the GPU and its riser reseated.");
+    const NVLINK: Advice = Advice::hardware(
+        Remedy::None,
+        "`nvidia-smi nvlink -e` shows which link. Have it or its bridge looked at.",
+    );
     let settings = context.settings;
     // A link that comes up brings its old errors into the sum.
     let over_links = format!("{} {:?}", memory.load.id, gpu.nvlinks);

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Gpu, error, fail, warn};
-use crate::finding::Finding;
+use crate::finding::{Advice, Finding, Remedy};
 use crate::text::one_line;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -134,8 +134,11 @@ pub fn suspects(gpus: &[Gpu], table: &Table) -> Vec<Suspect> {
 
 /// `job_owners` holds the uids whose jobs the controller has on the node, or why it did not say.
 pub fn judge(suspects: &[Suspect], job_owners: &Result<BTreeSet<u32>, String>) -> Vec<Finding> {
-    const END_IT: &str = "End the process. If jobs leave such processes, use proctrack/cgroup and \
-                          pam_slurm_adopt.";
+    const END_IT: Advice = Advice::software(
+        Remedy::None,
+        "End the process. If jobs leave such processes, use proctrack/cgroup and \
+                          pam_slurm_adopt.",
+    );
     let mut findings: Vec<Finding> = Vec::new();
     for Suspect {
         pid,
@@ -148,7 +151,11 @@ pub fn judge(suspects: &[Suspect], job_owners: &Result<BTreeSet<u32>, String>) -
         let held = format!("is held outside any job by pid {pid} of uid {owner}: {name:?}");
         let finding = match job_owners {
             Ok(owners) if owners.contains(owner) || *owner == 0 && !owners.is_empty() => continue,
-            Ok(_) if *owner == 0 => warn("root-process", held, "End it, or run it as a service."),
+            Ok(_) if *owner == 0 => warn(
+                "root-process",
+                held,
+                Advice::software(Remedy::None, "End it, or run it as a service."),
+            ),
             Ok(_) => fail("leftover-process", held, END_IT),
             Err(why) => error(
                 "unconfirmed-process",

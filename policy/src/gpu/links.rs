@@ -2,12 +2,18 @@
 
 use super::nvml::*;
 use super::{Context, End, Facts, Gpu, Memory, Slot, error, fail, warn};
-use crate::finding::Finding;
+use crate::finding::{Advice, Finding, Remedy};
 
-const LINK: &str = "See `nvidia-smi nvlink -s` and the kernel log, and reboot. If the link stays \
-                    down, have the baseboard or the bridge looked at.";
-const FABRIC: &str = "See that nvidia-fabricmanager runs and has the driver's version, and read \
-                      /var/log/fabricmanager.log.";
+const LINK: Advice = Advice::hardware(
+    Remedy::Reboot,
+    "See `nvidia-smi nvlink -s` and the kernel log, and reboot. If the link stays \
+                    down, have the baseboard or the bridge looked at.",
+);
+const FABRIC: Advice = Advice::software(
+    Remedy::Reboot,
+    "See that nvidia-fabricmanager runs and has the driver's version, and read \
+                      /var/log/fabricmanager.log.",
+);
 
 #[derive(Default)]
 pub(super) struct Links {
@@ -58,7 +64,9 @@ fn joining(gpu: &Gpu, is_cold: bool) -> Option<Finding> {
         return Some(error(
             "cold-start",
             format!("was started by this check, and joining the NVLink fabric is {state}"),
-            "Enable nvidia-persistenced. Without it every reading starts the GPU afresh, so a slow start looks like a broken fabric.",
+            Advice::config(
+                "Enable nvidia-persistenced. Without it every reading starts the GPU afresh, so a slow start looks like a broken fabric.",
+            ),
         ));
     }
     Some(fail(

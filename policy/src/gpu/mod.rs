@@ -7,6 +7,7 @@ mod facts;
 pub mod leftovers;
 mod links;
 pub mod nvml;
+mod reset;
 mod settings;
 pub mod usage;
 
@@ -16,10 +17,11 @@ use serde::{Deserialize, Serialize};
 
 pub use facts::{Call, End, Fabric, Facts, Gpu, Load, Reading, Refusal, Slot};
 pub use links::have_all_joined;
+pub use reset::resets;
 pub use settings::{DriverRule, Settings};
 
 use crate::counters::Counters;
-use crate::finding::{Finding, Verdict};
+use crate::finding::{Advice, Finding, Remedy, Verdict};
 use crate::lease::Lease;
 use crate::machine::Machine;
 use crate::text::counted;
@@ -38,12 +40,14 @@ pub struct Memory {
     links: BTreeMap<String, usize>,
     /// When each unbroken series of slowed readings began, and when it was last added to.
     slowed: BTreeMap<String, (u64, u64)>,
+    /// By UUID, with the load of the driver where only the volatile ECC count shows the need.
+    needs_reset: BTreeMap<String, Option<String>>,
 }
 
 impl Memory {
     /// The counts stay, or old errors would look new.
-    pub fn forgive(&mut self) {
-        self.counters.forgive();
+    pub fn restart_counts(&mut self) {
+        self.counters.restart_counts();
         self.seen.clear();
         self.links.clear();
         self.slowed.clear();
@@ -141,7 +145,10 @@ fn judge_driver(reading: &Reading, settings: &Settings) -> Option<Finding> {
     };
     let message = format!("NVIDIA driver is {version}, not {rule}");
     let advice = "Install the driver that gpu.driver asks for and reboot, or correct that key.";
-    Some(finding(verdict, "driver-version", message).advise(advice))
+    Some(
+        finding(verdict, "driver-version", message)
+            .diagnose(Advice::software(Remedy::None, advice)),
+    )
 }
 
 fn unsupported(gpus: &[&Gpu]) -> Option<Finding> {
@@ -176,14 +183,14 @@ fn finding(verdict: Verdict, code: &str, message: impl AsRef<str>) -> Finding {
     Finding::new(CHECK, verdict, code, message)
 }
 
-fn fail(code: &str, message: impl AsRef<str>, advice: &str) -> Finding {
-    finding(Verdict::Fail, code, message).advise(advice)
+fn fail<'a>(code: &str, message: impl AsRef<str>, advice: impl Into<Advice<'a>>) -> Finding {
+    finding(Verdict::Fail, code, message).diagnose(advice)
 }
 
-fn warn(code: &str, message: impl AsRef<str>, advice: &str) -> Finding {
-    finding(Verdict::Warn, code, message).advise(advice)
+fn warn<'a>(code: &str, message: impl AsRef<str>, advice: impl Into<Advice<'a>>) -> Finding {
+    finding(Verdict::Warn, code, message).diagnose(advice)
 }
 
-fn error(code: &str, message: impl AsRef<str>, advice: &str) -> Finding {
-    finding(Verdict::Error, code, message).advise(advice)
+fn error<'a>(code: &str, message: impl AsRef<str>, advice: impl Into<Advice<'a>>) -> Finding {
+    finding(Verdict::Error, code, message).diagnose(advice)
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{File, FileKind, Floor, Mount, Mounted, Settings, Space, finding};
 use crate::config::AbsolutePath;
-use crate::finding::{Finding, Verdict};
+use crate::finding::{Advice, Finding, Remedy, Verdict};
 use crate::units::Size;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -65,13 +65,14 @@ impl Settings {
     }
 }
 
-fn fail(code: &str, message: impl AsRef<str>, advice: &str) -> Finding {
-    finding(Verdict::Fail, code, message).advise(advice)
+fn fail(code: &str, message: impl AsRef<str>, advice: Advice) -> Finding {
+    finding(Verdict::Fail, code, message).diagnose(advice)
 }
 
 /// `question` is one of the settings' own.
 pub fn judge_path(settings: &Settings, question: &Question, answer: &Answer) -> Finding {
-    const SERVER: &str = "Check its server or disk and the kernel log, then remount it or reboot.";
+    const SERVER: Advice =
+        Advice::peer("Check its server or disk and the kernel log, then remount it or reboot.");
     let path = AbsolutePath(question.path().to_owned());
     let found = match (question, answer) {
         (_, Answer::Hung) => fail(
@@ -79,26 +80,37 @@ pub fn judge_path(settings: &Settings, question: &Question, answer: &Answer) -> 
             format!("did not answer in {}", settings.timeout),
             SERVER,
         ),
-        (_, Answer::Broken(why)) => fail("io-error", format!("is not usable: {why}"), SERVER),
+        (_, Answer::Broken(why)) => fail(
+            "io-error",
+            format!("is not usable: {why}"),
+            Advice::unknown(Remedy::None, SERVER.text),
+        ),
         (_, Answer::CannotTell(why)) => finding(
             Verdict::Error,
             "cannot-tell",
             format!("cannot be checked: {why}"),
         )
-        .advise("Check another path, or leave out write_test or contains."),
+        .diagnose(Advice::config(
+            "Check another path, or leave out write_test or contains.",
+        )),
         (Question::Mount { .. }, Answer::Mount(Some(mounted))) => {
             judge_mount(&settings.mounts[&path], mounted)
         }
         (Question::Mount { .. }, _) => fail(
             "not-mounted",
             "is not mounted",
-            "Mount it; `journalctl -b` may say why it failed.",
+            Advice::software(
+                Remedy::None,
+                "Mount it; `journalctl -b` may say why it failed.",
+            ),
         ),
         (Question::Space { .. }, Answer::Space { bytes, inodes }) => {
             judge_space(&settings.space[&path], *bytes, *inodes)
         }
         (Question::Space { .. }, _) => finding(Verdict::Error, "cannot-tell", "does not exist")
-            .advise("Correct the path in host.space, or list it in host.mounts or host.files too."),
+            .diagnose(Advice::config(
+                "Correct the path in host.space, or list it in host.mounts or host.files too.",
+            )),
         (Question::File { .. }, answer) => judge_file(&settings.files[&path], answer),
     };
     found.about(path.0.to_string_lossy())
@@ -117,7 +129,10 @@ fn judge_mount(wanted: &Mount, mounted: &Mounted) -> Finding {
     let wrong = (wanted.r#type.as_ref().filter(|k| !is_kind(k)))
         .or(wanted.source.as_ref().filter(|s| !is_source(s)));
     if let Some(wanted) = wrong {
-        let advice = "Mount the right file system, or correct host.mounts.";
+        let advice = Advice::software(
+            Remedy::None,
+            "Mount the right file system, or correct host.mounts.",
+        );
         fail(
             "wrong-mount",
             format!("{message}, expected {wanted}"),
@@ -126,14 +141,18 @@ fn judge_mount(wanted: &Mount, mounted: &Mounted) -> Finding {
     } else if *read_only && !wanted.read_only {
         let advice =
             "Look for I/O errors in the kernel log. If it is meant to be, set read_only = true.";
-        fail("read-only", "is mounted read-only", advice)
+        fail(
+            "read-only",
+            "is mounted read-only",
+            Advice::unknown(Remedy::Reboot, advice),
+        )
     } else {
         finding(Verdict::Pass, "mounted", message)
     }
 }
 
 fn judge_space(wanted: &Space, bytes: (u64, u64), inodes: (u64, u64)) -> Finding {
-    const ADVICE: &str = "Remove what earlier jobs left there.";
+    const ADVICE: Advice = Advice::software(Remedy::None, "Remove what earlier jobs left there.");
     fn is_below<T>(
         floor: &Floor<T>,
         amount: impl Fn(&T) -> u64,
@@ -148,8 +167,8 @@ fn judge_space(wanted: &Space, bytes: (u64, u64), inodes: (u64, u64)) -> Finding
     // Btrfs and others make inodes as needed, and report none at all.
     let few_inodes = |floor: &Floor<u64>| inodes.1 > 0 && is_below(floor, |n| *n, inodes);
     if wanted.min_free.is_none() && wanted.min_free_inodes.is_none() {
-        let advice = "Give it min_free or min_free_inodes in host.space.";
-        finding(Verdict::Error, "cannot-tell", "has no limit").advise(advice)
+        let advice = Advice::config("Give it min_free or min_free_inodes in host.space.");
+        finding(Verdict::Error, "cannot-tell", "has no limit").diagnose(advice)
     } else if let Some(floor) = wanted
         .min_free
         .filter(|floor| is_below(floor, |size| size.0, bytes))
@@ -167,7 +186,10 @@ fn judge_space(wanted: &Space, bytes: (u64, u64), inodes: (u64, u64)) -> Finding
 }
 
 fn judge_file(wanted: &File, answer: &Answer) -> Finding {
-    const ADVICE: &str = "Run your configuration management, or correct host.files.";
+    const ADVICE: Advice = Advice::software(
+        Remedy::None,
+        "Run your configuration management, or correct host.files.",
+    );
     let &Answer::File {
         kind,
         mode,

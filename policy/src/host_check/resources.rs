@@ -2,7 +2,7 @@
 
 use super::finding;
 use crate::config::UnitName;
-use crate::finding::{Finding, Verdict};
+use crate::finding::{Advice, Finding, Remedy, Verdict};
 use crate::lease::Changes;
 use crate::units::Size;
 
@@ -34,9 +34,8 @@ pub fn judge_memory(meminfo: &str, least: Size) -> Finding {
     };
     let message = format!("is {total}, limit {least}");
     match total < least {
-        true => finding(Verdict::Fail, "low-memory", message).advise(
-            "Look for a failed DIMM in the BMC's log. The kernel keeps a few percent for itself, so \
-             host.min_memory must be below what is installed.",
+        true => finding(Verdict::Fail, "low-memory", message).diagnose(Advice::hardware(Remedy::Replace, "Look for a failed DIMM in the BMC's log. The kernel keeps a few percent for itself, so \
+             host.min_memory must be below what is installed."),
         ),
         false => finding(Verdict::Pass, "enough-memory", message),
     }
@@ -69,8 +68,10 @@ pub fn judge_cpus(online: &str, least: usize, leased: &Changes) -> Finding {
             format!("{message}, while a job has changed the node's settings"),
         )
     } else {
-        finding(Verdict::Fail, "few-cpus", message)
-            .advise("See lscpu: SMT may be off in the firmware, or a CPU offline after errors.")
+        finding(Verdict::Fail, "few-cpus", message).diagnose(Advice::hardware(
+            Remedy::None,
+            "See lscpu: SMT may be off in the firmware, or a CPU offline after errors.",
+        ))
     }
     .about("CPUs")
 }
@@ -82,10 +83,13 @@ pub fn judge_unit(unit: &UnitName, state: &str, leased: &Changes) -> Finding {
         _ if leased.stop_units.contains(unit) => {
             finding(Verdict::Skip, "leased", "is stopped for a job")
         }
-        "not-found" => finding(Verdict::Error, "unit-unknown", "is not installed")
-            .advise("Install it, or correct its name in host.units."),
-        _ => finding(Verdict::Fail, "unit-down", format!("is {state}"))
-            .advise(format!("See `systemctl status {unit}`.")),
+        "not-found" => finding(Verdict::Error, "unit-unknown", "is not installed").diagnose(
+            Advice::config("Install it, or correct its name in host.units."),
+        ),
+        _ => finding(Verdict::Fail, "unit-down", format!("is {state}")).diagnose(Advice::software(
+            Remedy::None,
+            &format!("See `systemctl status {unit}`."),
+        )),
     }
     .about(&**unit)
 }

@@ -2,7 +2,7 @@
 
 use regex::{Captures, Regex};
 
-use crate::finding::Verdict;
+use crate::finding::{Advice, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Class {
@@ -34,7 +34,7 @@ pub struct Event {
     pub class: Class,
     /// Never the log's own words, of which a user chooses some.
     pub meaning: String,
-    pub advice: &'static str,
+    pub advice: Advice<'static>,
     /// The codes that tell of the same incident better.
     pub echo_of: &'static [&'static str],
     /// The device has got over the earlier faults of this code.
@@ -46,7 +46,7 @@ pub struct Kind {
     pub code: &'static str,
     pub class: Class,
     pub meaning: &'static str,
-    pub advice: &'static str,
+    pub advice: Advice<'static>,
 }
 
 impl Event {
@@ -55,7 +55,7 @@ impl Event {
         device: &str,
         class: Class,
         meaning: String,
-        advice: &'static str,
+        advice: Advice<'static>,
     ) -> Event {
         Event {
             code,

@@ -1,5 +1,6 @@
 //! The driver of ConnectX and BlueField NICs.
 
+use crate::finding::{Advice, Remedy};
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -10,55 +11,73 @@ const HEALTH: Kind = Kind {
     code: "mlx5-health",
     class: Class::Fault,
     meaning: "NIC firmware stopped working",
-    advice: "Read devlink health show. Unless the NIC has recovered, reboot; if it recurs, update its firmware or replace it.",
+    advice: Advice::hardware(
+        Remedy::Reboot,
+        "Read devlink health show. Unless the NIC has recovered, reboot; if it recurs, update its firmware or replace it.",
+    ),
 };
 const MODULE_HOT: Kind = Kind {
     code: "mlx5-module-overheated",
     class: Class::Fault,
     meaning: "NIC transceiver overheated",
-    advice: "Check the airflow and the transceiver (mlxlink -m).",
+    advice: Advice::hardware(
+        Remedy::None,
+        "Check the airflow and the transceiver (mlxlink -m).",
+    ),
 };
 const MODULE_ERROR: Kind = Kind {
     code: "mlx5-module-error",
     class: Class::Notable,
     meaning: "NIC cannot use a cable or transceiver",
-    advice: "If the port is in use, reseat or replace the cable (mlxlink -m).",
+    advice: Advice::hardware(
+        Remedy::None,
+        "If the port is in use, reseat or replace the cable (mlxlink -m).",
+    ),
 };
 const REPORT: Kind = Kind {
     code: "mlx5-health-report",
     class: Class::Notable,
     meaning: "NIC firmware reported a problem",
-    advice: "Read devlink health show.",
+    advice: Advice::hardware(Remedy::None, "Read devlink health show."),
 };
 const HOT: Kind = Kind {
     code: "mlx5-temperature",
     class: Class::Notable,
     meaning: "NIC is too hot",
-    advice: "Check the node's fans and airflow.",
+    advice: Advice::hardware(Remedy::None, "Check the node's fans and airflow."),
 };
 const POWER: Kind = Kind {
     code: "mlx5-power",
     class: Class::Notable,
     meaning: "NIC's slot offers too little power",
-    advice: "Many boards understate it. If the NIC's links drop, check the slot's rating.",
+    advice: Advice::hardware(
+        Remedy::None,
+        "Many boards understate it. If the NIC's links drop, check the slot's rating.",
+    ),
 };
 const TIMEOUT: Kind = Kind {
     code: "mlx5-command-timeout",
     class: Class::Notable,
     meaning: "NIC firmware did not answer a command",
-    advice: "Read devlink health show.",
+    advice: Advice::hardware(Remedy::None, "Read devlink health show."),
 };
 const REGISTER: Kind = Kind {
     code: "mlx5-command-error",
     class: Class::Notable,
     meaning: "NIC firmware refused a register access",
-    advice: "A monitoring program that asks for what the NIC lacks is the usual cause.",
+    advice: Advice::software(
+        Remedy::None,
+        "A monitoring program that asks for what the NIC lacks is the usual cause.",
+    ),
 };
 const LINK_LIMITED: Kind = Kind {
     code: "pcie-link-limited",
     class: Class::Notable,
     meaning: "NIC has less PCIe bandwidth than it can use",
-    advice: "Compare LnkSta with LnkCap in lspci -vv, and with other nodes. If this one differs, reseat the card.",
+    advice: Advice::hardware(
+        Remedy::None,
+        "Compare LnkSta with LnkCap in lspci -vv, and with other nodes. If this one differs, reseat the card.",
+    ),
 };
 
 pub const KINDS: [&Kind; 9] = [

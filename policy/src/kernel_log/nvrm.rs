@@ -1,5 +1,6 @@
 //! What the GPU driver reports without an Xid.
 
+use crate::finding::{Advice, Remedy};
 use std::mem;
 use std::sync::LazyLock;
 
@@ -24,19 +25,28 @@ const GSP_ERRORS: Kind = Kind {
     code: "gsp-errors-suppressed",
     class: Class::Notable,
     meaning: "GSP errors are too many to log",
-    advice: "The GPU probably needs a reset (nvidia-smi -r). Counts of its Xids are too low.",
+    advice: Advice::hardware(
+        Remedy::ResetGpu,
+        "The GPU probably needs a reset (nvidia-smi -r). Counts of its Xids are too low.",
+    ),
 };
 const NVLINK_DETECTION: Kind = Kind {
     code: "nvlink-detection",
     class: Class::Notable,
     meaning: "driver could not detect a GPU's NVLinks",
-    advice: "Check nvidia-smi nvlink -s and the fabric manager.",
+    advice: Advice::hardware(
+        Remedy::None,
+        "Check nvidia-smi nvlink -s and the fabric manager.",
+    ),
 };
 const INIT_FAILED: Kind = Kind {
     code: "gpu-init-failed",
     class: Class::Notable,
     meaning: "driver could not start the GPU",
-    advice: "A shortage of memory can cause it. If nvidia-smi does not list the GPU, reboot.",
+    advice: Advice::unknown(
+        Remedy::Reboot,
+        "A shortage of memory can cause it. If nvidia-smi does not list the GPU, reboot.",
+    ),
 };
 
 pub const KINDS: [&Kind; 5] = [

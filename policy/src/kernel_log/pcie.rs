@@ -1,5 +1,6 @@
 //! PCIe errors, as reported by AER, by port containment and by the firmware.
 
+use crate::finding::{Advice, Remedy};
 use std::mem;
 use std::sync::LazyLock;
 
@@ -11,37 +12,55 @@ const FATAL: Kind = Kind {
     code: "pcie-fatal",
     class: Class::Fault,
     meaning: "fatal PCIe error",
-    advice: "Reboot. If it recurs, have the card, its riser and its slot checked.",
+    advice: Advice::hardware(
+        Remedy::Reboot,
+        "Reboot. If it recurs, have the card, its riser and its slot checked.",
+    ),
 };
 const PORT_FATAL: Kind = Kind {
     code: "pcie-port-fatal",
     class: Class::Fault,
     meaning: "fatal PCIe error at a port",
-    advice: "Everything behind the port was reset; lspci -tv shows what. Unless a device was pulled on purpose, reboot and have the link checked.",
+    advice: Advice::hardware(
+        Remedy::Reboot,
+        "Everything behind the port was reset; lspci -tv shows what. Unless a device was pulled on purpose, reboot and have the link checked.",
+    ),
 };
 const OTHER_FATAL: Kind = Kind {
     code: "pcie-other-fatal",
     class: Class::Notable,
     meaning: "fatal PCIe error on a device not known to be a GPU or fabric NIC",
-    advice: "See with lspci -s what the device is, and whether jobs need it.",
+    advice: Advice::hardware(
+        Remedy::None,
+        "See with lspci -s what the device is, and whether jobs need it.",
+    ),
 };
 const NON_FATAL: Kind = Kind {
     code: "pcie-non-fatal",
     class: Class::Notable,
     meaning: "uncorrected, non-fatal PCIe error",
-    advice: "One transfer failed and the link still works. Software can cause it.",
+    advice: Advice::unknown(
+        Remedy::None,
+        "One transfer failed and the link still works. Software can cause it.",
+    ),
 };
 const CORRECTED: Kind = Kind {
     code: "pcie-corrected",
     class: Class::Harmless,
     meaning: "corrected PCIe error",
-    advice: "No data was lost. Thousands a day point to a poorly seated card.",
+    advice: Advice::hardware(
+        Remedy::None,
+        "No data was lost. Thousands a day point to a poorly seated card.",
+    ),
 };
 const CONTAINED: Kind = Kind {
     code: "pcie-containment",
     class: Class::Notable,
     meaning: "PCIe port cut its link to contain an error",
-    advice: "See with lspci -tv what is behind the port, and whether it came back.",
+    advice: Advice::hardware(
+        Remedy::None,
+        "See with lspci -tv what is behind the port, and whether it came back.",
+    ),
 };
 
 pub const KINDS: [&Kind; 6] = [

@@ -1,5 +1,6 @@
 //! The NVSwitch driver's SXid lines, classed as in NVIDIA's Fabric Manager guide.
 
+use crate::finding::{Advice, Remedy};
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -7,16 +8,23 @@ use regex::Regex;
 use super::event::Class::{self, Fatal, Fault, Harmless, Notable};
 use super::event::{Event, group, pattern, split};
 
-const RESET: &str = "Reset all GPUs and NVSwitches (nvidia-smi -r) and restart the fabric manager, or reboot. If it recurs, call the vendor.";
-const WATCH: &str =
-    "The fabric goes on working. If this recurs or jobs fail, read the fabric manager's log.";
-const COOLING: &str = "Check the node's fans and airflow.";
-const NOTHING: &str = "The node needs nothing.";
-const UNKNOWN: &str =
-    "Look it up in NVIDIA's Fabric Manager guide, and give it a verdict under [kernel_log] codes.";
+const RESET: Advice = Advice::hardware(
+    Remedy::Reboot,
+    "Reset all GPUs and NVSwitches (nvidia-smi -r) and restart the fabric manager, or reboot. If it recurs, call the vendor.",
+);
+const WATCH: Advice = Advice::hardware(
+    Remedy::None,
+    "The fabric goes on working. If this recurs or jobs fail, read the fabric manager's log.",
+);
+const COOLING: Advice = Advice::hardware(Remedy::None, "Check the node's fans and airflow.");
+const NOTHING: Advice = Advice::unknown(Remedy::None, "The node needs nothing.");
+const UNKNOWN: Advice = Advice::unknown(
+    Remedy::None,
+    "Look it up in NVIDIA's Fabric Manager guide, and give it a verdict under [kernel_log] codes.",
+);
 
 #[rustfmt::skip]
-const CATALOG: &[(&[u32], Class, &str, &str)] = &[
+const CATALOG: &[(&[u32], Class, &str, Advice)] = &[
     (&[11012, 11021, 11022, 11023, 12021, 12023, 15008, 15011, 19049, 19055, 19057, 19059, 19062,
        19065, 19068, 19071, 24001, 24002, 24003], Harmless, "corrected NVSwitch memory error", NOTHING),
     (&[10005], Harmless, "NVSwitch has cooled down", NOTHING),
@@ -78,7 +86,7 @@ pub fn event(message: &str) -> Option<Event> {
 }
 
 /// Short of those that are always fatal, a code drains only if the driver does not contradict it.
-fn judge(number: u32, severity: &str) -> (Class, &'static str, &'static str) {
+fn judge(number: u32, severity: &str) -> (Class, &'static str, Advice<'static>) {
     if matches!(number, 12020 | 22003 | 22011 | 23001..=23017) {
         return (Fatal, "error fatal to the whole NVSwitch fabric", RESET);
     }

@@ -181,7 +181,7 @@ impl Entry {
         };
         let mut finding = finding(self.verdict(), &event.code, message)
             .about(&event.device)
-            .advise(event.advice);
+            .diagnose(event.advice);
         finding.node = host.clone();
         match (finding.verdict, event.class) {
             (Verdict::Fail, Class::Fatal) => finding.event().hard(),

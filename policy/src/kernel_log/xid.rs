@@ -1,5 +1,6 @@
 //! The GPU driver's Xid lines.
 
+use crate::finding::{Advice, Remedy};
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -7,7 +8,7 @@ use regex::Regex;
 use super::event::{Class, Event, group, pattern, split};
 use super::xid_catalog::{self, LINK_NOISE, REBOOT, RESET};
 
-type Judgement = (Class, &'static str, &'static str);
+type Judgement = (Class, &'static str, Advice<'static>);
 
 static START: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"^NVRM: Xid \((?:PCI:)?(?<device><pci>)(?: GPU-C?I:\d+)*\): (?<number>\d{1,4})(?:,|$)")
@@ -44,14 +45,20 @@ pub fn event(message: &str) -> Option<Event> {
 
 fn link_error(number: u32, text: &str) -> Judgement {
     let Some(error) = LINK_ERROR.captures(text) else {
-        let advice = "Read the line itself, and check nvidia-smi nvlink -s.";
+        let advice = Advice::hardware(
+            Remedy::None,
+            "Read the line itself, and check nvidia-smi nvlink -s.",
+        );
         return (Class::Notable, "NVLink error of unknown severity", advice);
     };
     let info = u32::from_str_radix(group(&error, "info"), 16).unwrap_or(0);
     if group(&error, "severity") != "Fatal" {
         (Class::Notable, "non-fatal NVLink error", LINK_NOISE)
     } else if number == 149 && is_down_by_software(info) {
-        let advice = "The GPU needs no reset. Find out what took the link down.";
+        let advice = Advice::software(
+            Remedy::None,
+            "The GPU needs no reset. Find out what took the link down.",
+        );
         (Class::Notable, "NVLink taken down by software", advice)
     } else {
         xid_catalog::look_up(number)
@@ -66,12 +73,16 @@ fn is_down_by_software(info: u32) -> bool {
 }
 
 fn recovery_action(text: &str) -> Judgement {
-    const PEERS: &str = "End the programs that use several GPUs, then read the recovery action in nvidia-smi -q again.";
-    const IMEX: &str = "Check nvidia-imex on every node of the NVLink domain.";
-    const UNKNOWN: &str = "Read the recovery action in nvidia-smi -q.";
+    const PEERS: Advice = Advice::hardware(
+        Remedy::None,
+        "End the programs that use several GPUs, then read the recovery action in nvidia-smi -q again.",
+    );
+    const IMEX: Advice = Advice::peer("Check nvidia-imex on every node of the NVLink domain.");
+    const UNKNOWN: Advice =
+        Advice::unknown(Remedy::None, "Read the recovery action in nvidia-smi -q.");
     let change = ACTION.captures(text);
     match change.as_ref().map(|change| group(change, "action")) {
-        Some("0") => (Class::Relief, "GPU needs no recovery any more", ""),
+        Some("0") => (Class::Relief, "GPU needs no recovery any more", "".into()),
         Some("1" | "4" | "6") => (Class::Fatal, "driver asks for a GPU reset", RESET),
         Some("2" | "7") => (Class::Fatal, "driver asks for a reboot", REBOOT),
         Some("3") => (

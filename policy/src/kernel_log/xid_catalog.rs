@@ -1,30 +1,68 @@
 //! The Xid codes, classed by the immediate action in NVIDIA's catalog.
 
 use super::event::Class::{self, Fatal, Fault, Harmless, Notable};
+use crate::finding::{Advice, Remedy};
 
-const PROGRAM: &str = "The program is the usual cause, and the node needs nothing. Suspect the GPU only if different programs fail on it alone.";
-const NOTHING: &str = "The node needs nothing.";
-const FOLLOWS: &str = "It follows another Xid, which decides, or a killed program. If it comes alone and jobs fail, restart the fabric manager.";
-const WATCH: &str = "The GPU can go on working. If this recurs, run dcgmi diag -r 3 on it.";
-const REMAP: &str =
-    "Reset the GPU when it is next idle (nvidia-smi -r), so that the bad memory is set aside.";
-const TIMEOUT: &str = "A program that never yields can cause it. If different programs meet it on this GPU, reset the GPU (nvidia-smi -r).";
-const MEMORY: &str = "Reset the GPU (nvidia-smi -r), then read nvidia-smi -q -d ECC,ROW_REMAPPER. A failed remap or an exceeded SRAM threshold calls for a new GPU.";
-const LINK: &str = "Reset the GPUs and NVSwitches, or reboot, then check nvidia-smi nvlink -s. If it recurs on the same link, call the vendor.";
-const POWER: &str = "Power the node off and check the GPU's power cables.";
-const VENDOR: &str = "Save the output of nvidia-bug-report.sh and ask the vendor.";
-const UNKNOWN: &str =
-    "Look it up in NVIDIA's Xid catalog, and give it a verdict under [kernel_log] codes.";
-pub const RESET: &str = "Save the output of nvidia-bug-report.sh, then reset the GPU (nvidia-smi -r) or reboot. If it recurs, call the vendor.";
-pub const REBOOT: &str =
-    "Save the output of nvidia-bug-report.sh, then reboot. If it recurs, call the vendor.";
-pub const LOST: &str =
-    "Power-cycle the node. If it recurs, have the GPU's seating, power and cooling checked.";
-pub const LINK_NOISE: &str =
-    "The link goes on working. If this recurs, check its cable or connector.";
+const PROGRAM: Advice = Advice::unknown(
+    Remedy::None,
+    "The program is the usual cause, and the node needs nothing. Suspect the GPU only if different programs fail on it alone.",
+);
+const NOTHING: Advice = Advice::unknown(Remedy::None, "The node needs nothing.");
+const FOLLOWS: Advice = Advice::unknown(
+    Remedy::None,
+    "It follows another Xid, which decides, or a killed program. If it comes alone and jobs fail, restart the fabric manager.",
+);
+const WATCH: Advice = Advice::hardware(
+    Remedy::None,
+    "The GPU can go on working. If this recurs, run dcgmi diag -r 3 on it.",
+);
+const REMAP: Advice = Advice::hardware(
+    Remedy::ResetGpu,
+    "Reset the GPU when it is next idle (nvidia-smi -r), so that the bad memory is set aside.",
+);
+const TIMEOUT: Advice = Advice::unknown(
+    Remedy::ResetGpu,
+    "A program that never yields can cause it. If different programs meet it on this GPU, reset the GPU (nvidia-smi -r).",
+);
+const MEMORY: Advice = Advice::hardware(
+    Remedy::ResetGpu,
+    "Reset the GPU (nvidia-smi -r), then read nvidia-smi -q -d ECC,ROW_REMAPPER. A failed remap or an exceeded SRAM threshold calls for a new GPU.",
+);
+const LINK: Advice = Advice::hardware(
+    Remedy::ResetGpu,
+    "Reset the GPUs and NVSwitches, or reboot, then check nvidia-smi nvlink -s. If it recurs on the same link, call the vendor.",
+);
+const POWER: Advice = Advice::hardware(
+    Remedy::None,
+    "Power the node off and check the GPU's power cables.",
+);
+const VENDOR: Advice = Advice::hardware(
+    Remedy::None,
+    "Save the output of nvidia-bug-report.sh and ask the vendor.",
+);
+const UNKNOWN: Advice = Advice::unknown(
+    Remedy::None,
+    "Look it up in NVIDIA's Xid catalog, and give it a verdict under [kernel_log] codes.",
+);
+pub const RESET: Advice = Advice::hardware(
+    Remedy::ResetGpu,
+    "Save the output of nvidia-bug-report.sh, then reset the GPU (nvidia-smi -r) or reboot. If it recurs, call the vendor.",
+);
+pub const REBOOT: Advice = Advice::hardware(
+    Remedy::Reboot,
+    "Save the output of nvidia-bug-report.sh, then reboot. If it recurs, call the vendor.",
+);
+pub const LOST: Advice = Advice::hardware(
+    Remedy::Reboot,
+    "Power-cycle the node. If it recurs, have the GPU's seating, power and cooling checked.",
+);
+pub const LINK_NOISE: Advice = Advice::hardware(
+    Remedy::None,
+    "The link goes on working. If this recurs, check its cable or connector.",
+);
 
 #[rustfmt::skip]
-const CATALOG: &[(&[u32], Class, &str, &str)] = &[
+const CATALOG: &[(&[u32], Class, &str, Advice)] = &[
     (&[8], Harmless, "a program's work timed out", PROGRAM),
     (&[11, 25, 32], Harmless, "invalid command stream", PROGRAM),
     (&[13, 69], Harmless, "graphics engine exception", PROGRAM),
@@ -56,7 +94,7 @@ const CATALOG: &[(&[u32], Class, &str, &str)] = &[
     (&[157, 161], Notable, "a faulty unit could not be retired", WATCH),
     // The catalog says reset, but a user's program can cause it.
     (&[109], Notable, "context switch timed out", TIMEOUT),
-    (&[78], Notable, "vGPU did not start", "Install matching host and guest drivers."),
+    (&[78], Notable, "vGPU did not start", Advice::software(Remedy::None, "Install matching host and guest drivers.")),
     (&[142], Notable, "video encoder exception", VENDOR),
     (&[159], Notable, "error on the link to the CPU", VENDOR),
     (&[163, 164, 165], Notable, "power smoothing is off or worn", VENDOR),
@@ -65,7 +103,7 @@ const CATALOG: &[(&[u32], Class, &str, &str)] = &[
 
     (&[54], Fault, "auxiliary power not connected", POWER),
     (&[74], Fault, "NVLink error", LINK),
-    (&[151], Fault, "key rotation failed", "Restart the virtual machine."),
+    (&[151], Fault, "key rotation failed", Advice::software(Remedy::Reboot, "Restart the virtual machine.")),
 
     (&[46], Fatal, "GPU stopped responding", RESET),
     (&[48], Fatal, "double-bit ECC error", MEMORY),
@@ -86,7 +124,7 @@ const CATALOG: &[(&[u32], Class, &str, &str)] = &[
 ];
 
 /// The class, meaning and advice of a code.
-pub fn look_up(number: u32) -> (Class, &'static str, &'static str) {
+pub fn look_up(number: u32) -> (Class, &'static str, Advice<'static>) {
     match CATALOG.iter().find(|row| row.0.contains(&number)) {
         Some(&(_, class, meaning, advice)) => (class, meaning, advice),
         None => (Notable, "a code with no known action", UNKNOWN),

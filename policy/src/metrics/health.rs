@@ -3,32 +3,28 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Point;
-use crate::config::{Config, Drain};
-use crate::drain::Decision;
+use crate::config::DrainSettings;
 use crate::finding::{Finding, Verdict};
-use crate::health::{Latest, Warden, source};
-use crate::node_state::REASON_PREFIX;
+use crate::record::{Decision, Latest, Record, Stage};
 
-/// All that [`of_health`] gives, and which checks have stalled.
-pub fn of_node(warden: &Warden, config: &Config, now: u64) -> Vec<Point> {
-    let stalled = warden.stalled(config, now);
-    points(warden, &config.settings.drain, Some(&stalled), now)
-}
-
-pub fn of_health(warden: &Warden, policy: &Drain, now: u64) -> Vec<Point> {
-    points(warden, policy, None, now)
-}
-
-fn points(warden: &Warden, policy: &Drain, stalled: Option<&[Finding]>, now: u64) -> Vec<Point> {
-    let results = || warden.results().filter(|(_, latest)| latest.applies());
+/// `stalled` has the warnings of the checks that have stalled.
+pub fn of_record(
+    record: &Record,
+    settings: &DrainSettings,
+    stalled: &[Finding],
+    now: u64,
+) -> Vec<Point> {
+    let results = || record.results().filter(|(_, latest)| latest.applies());
     let findings = || results().flat_map(|(_, latest)| &latest.findings);
     let mut points: Vec<Point> = results()
         .map(|(name, latest)| check(name, latest, stalled))
         .collect();
-    points.extend(troubles(findings().chain(stalled.unwrap_or_default())));
+    points.extend(troubles(findings().chain(stalled)));
     points.extend(findings().filter_map(bandwidth));
-    points.push(drain(warden, policy, now));
-    points.extend(warden.history.snoozes_at(now).map(|snooze| {
+    points.extend(open_faults(record));
+    points.push(drain(record, settings, now));
+    let snoozes = record.snoozes.iter().filter(|snooze| now < snooze.until);
+    points.extend(snoozes.map(|snooze| {
         let point = Point::new("snooze").label("what", &snooze.what);
         point.field(
             "end_timestamp_seconds",
@@ -36,17 +32,10 @@ fn points(warden: &Warden, policy: &Drain, stalled: Option<&[Finding]>, now: u64
             snooze.until as f64,
         )
     }));
-    points.extend(
-        warden
-            .watch
-            .leases
-            .iter()
-            .flat_map(|leases| of_leases(leases)),
-    );
     points
 }
 
-fn check(name: &str, latest: &Latest, stalled: Option<&[Finding]>) -> Point {
+fn check(name: &str, latest: &Latest, stalled: &[Finding]) -> Point {
     let verdict = match Verdict::of(&latest.findings) {
         Verdict::Skip => -1.0,
         verdict => verdict.exit_code().into(),
@@ -71,7 +60,7 @@ fn check(name: &str, latest: &Latest, stalled: Option<&[Finding]>) -> Point {
         .field(
             "stalled",
             "1 while the check has only skipped or erred for longer than its validity.",
-            stalled.map(|all| f64::from(all.iter().any(|warning| source(warning) == name))),
+            f64::from(stalled.iter().any(|warning| warning.source() == name)),
         )
 }
 
@@ -124,24 +113,43 @@ fn bandwidth(finding: &Finding) -> Option<Point> {
     Some(point)
 }
 
-fn drain(warden: &Warden, policy: &Drain, now: u64) -> Point {
-    let hold = warden.history.hold.as_ref();
-    let ours = hold.filter(|hold| hold.reason.starts_with(REASON_PREFIX));
-    let pending = |is: fn(&Decision) -> bool| f64::from(warden.pending().any(is));
+fn open_faults(record: &Record) -> Vec<Point> {
+    let open = record.evidence().filter(|fault| fault.is_open);
+    let mut seen = BTreeSet::new();
+    let points = open.map(|fault| {
+        Point::new("fault")
+            .label("check", &fault.finding.check)
+            .label("code", &fault.finding.code)
+            .label("subject", &fault.finding.subject)
+            .field(
+                "start_timestamp_seconds",
+                "When a fault that is still open was first seen.",
+                fault.first_seen as f64,
+            )
+    });
+    points
+        .filter(|point| seen.insert(point.labels.clone()))
+        .collect()
+}
+
+fn drain(record: &Record, settings: &DrainSettings, now: u64) -> Point {
+    let (is_held, ours) = (record.stage() == Stage::Drained, record.own_drain());
+    let pending =
+        |is: fn(&Decision) -> bool| f64::from(!is_held && record.waiting.as_ref().is_some_and(is));
     Point::new("drain")
         .field(
             "held",
-            "1 while the health check keeps the node drained.",
-            f64::from(ours.is_some()),
+            "1 while gpuwarden keeps the node drained.",
+            f64::from(is_held),
         )
         .field(
             "start_timestamp_seconds",
             "Since when it has.",
-            ours.map(|hold| hold.since as f64),
+            ours.map(|drain| drain.since as f64),
         )
         .field(
             "withheld",
-            "1 while a drain waits for the budget or the controller.",
+            "1 while a drain waits for the budget, the controller or a new measurement.",
             pending(|decision| matches!(decision, Decision::Withheld { .. })),
         )
         .field(
@@ -152,16 +160,16 @@ fn drain(warden: &Warden, policy: &Drain, now: u64) -> Point {
         .field(
             "dry_run",
             "1 while drain.dry_run is on.",
-            f64::from(policy.dry_run),
+            f64::from(settings.dry_run),
         )
         .field(
             "repeats",
             "The node's drains within drain.repeat_window.",
-            warden.history.drains_in(policy.repeat_window, now) as f64,
+            record.drains_in(settings.repeat_window, now) as f64,
         )
 }
 
-fn of_leases(leases: &[Vec<String>]) -> Vec<Point> {
+pub fn of_leases(leases: &[Vec<String>]) -> Vec<Point> {
     let mut jobs = BTreeMap::<&str, f64>::new();
     for name in leases.iter().flatten() {
         *jobs.entry(name).or_default() += 1.0;

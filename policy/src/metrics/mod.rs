@@ -8,7 +8,7 @@ use serde::Serialize;
 
 pub use formats::{influx, prometheus};
 pub use gpu::of_gpu;
-pub use health::{of_health, of_node};
+pub use health::{of_leases, of_record};
 
 use crate::text::one_line;
 

@@ -1,6 +1,6 @@
 //! The faults that keep NCCL from running on a node, whatever program calls it.
 
-use crate::finding::{Finding, Verdict};
+use crate::finding::{Advice, Finding, Remedy, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum NodeFault {
@@ -63,6 +63,6 @@ impl NodeFault {
             NodeFault::FabricNotReady => "cannot start, as the NVLink fabric is not ready",
         };
         crate::bandwidth::finding(Verdict::Fail, self.code(), format!("{what}: {evidence}"))
-            .advise(self.advice())
+            .diagnose(Advice::software(Remedy::Reboot, self.advice()))
     }
 }

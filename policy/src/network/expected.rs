@@ -1,7 +1,7 @@
 //! Finding a profile's networks among a node's adapters.
 
 use super::finding;
-use crate::finding::{Finding, Verdict};
+use crate::finding::{Advice, Finding, Remedy, Verdict};
 use crate::machine::{Machine, Network, Nic};
 use crate::text::counted;
 use crate::units::Rate;
@@ -25,8 +25,11 @@ pub struct Roster {
     pub findings: Vec<Finding>,
 }
 
-const MISSING: &str = "Look for the adapter in lspci and the kernel log; reboot, then reseat or \
-    replace it. If it was removed on purpose, correct the profile or run `gpuwarden machines --forget`.";
+const MISSING: Advice = Advice::hardware(
+    Remedy::Reboot,
+    "Look for the adapter in lspci and the kernel log; reboot, then reseat or \
+    replace it. If it was removed on purpose, correct the profile or run `gpuwarden machines --forget`.",
+);
 
 impl Network {
     /// `mlx5_0:2` is that device's second port.
@@ -121,7 +124,7 @@ impl Roster {
     fn add(&mut self, subject: String, nic: Option<&Nic>, port: u32, network: Option<&Network>) {
         let Some(nic) = nic.cloned() else {
             let verdict = network.map_or(Verdict::Warn, |_| Verdict::Fail);
-            let missing = finding(verdict, "port-missing", "is missing").advise(MISSING);
+            let missing = finding(verdict, "port-missing", "is missing").diagnose(MISSING);
             return self.findings.push(missing.about(subject));
         };
         self.present.push(Expected {
@@ -138,8 +141,11 @@ impl Roster {
 fn never_seen(machine: &Machine, driverless: usize) -> Finding {
     if driverless >= machine.data_networks().count() {
         let message = format!("no driver for {}", counted(driverless, "network adapter"));
-        let advice = "Load the adapters' driver; after a kernel update it may need rebuilding.";
-        return finding(Verdict::Fail, "no-nic-driver", message).advise(advice);
+        let advice = Advice::software(
+            Remedy::None,
+            "Load the adapters' driver; after a kernel update it may need rebuilding.",
+        );
+        return finding(Verdict::Fail, "no-nic-driver", message).diagnose(advice);
     }
     let name = &machine.name;
     let message = format!("not checked: none of {name}'s data networks has ever been seen here");
@@ -153,8 +159,9 @@ fn miscount(machine: &Machine, wanted: usize, found: usize) -> Finding {
         machine.name
     );
     match found < wanted {
-        true => finding(Verdict::Fail, "port-missing", message).advise(MISSING),
-        false => finding(Verdict::Error, "wrong-networks", message).advise(name_them(machine)),
+        true => finding(Verdict::Fail, "port-missing", message).diagnose(MISSING),
+        false => finding(Verdict::Error, "wrong-networks", message)
+            .diagnose(Advice::config(&name_them(machine))),
     }
 }
 

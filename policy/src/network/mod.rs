@@ -47,8 +47,8 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn forgive(&mut self) {
-        self.counters.forgive();
+    pub fn restart_counts(&mut self) {
+        self.counters.restart_counts();
     }
 }
 

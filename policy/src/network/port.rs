@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Expected, Memory, Settings, finding};
-use crate::finding::{Finding, Verdict};
+use crate::finding::{Advice, Finding, Remedy, Verdict};
 use crate::text::counted;
 
 /// What sysfs says of a port.
@@ -31,8 +31,10 @@ pub enum Reading {
     Hung,
 }
 
-const CABLE: &str =
-    "Reseat or replace the cable and its transceivers, and look at the switch's port.";
+const CABLE: Advice = Advice::hardware(
+    Remedy::None,
+    "Reseat or replace the cable and its transceivers, and look at the switch's port.",
+);
 
 impl Port {
     pub fn is_up(&self) -> bool {
@@ -41,13 +43,16 @@ impl Port {
             || (self.state == "unknown" && self.physical == "carrier")
     }
 
-    fn why_down(&self) -> (String, &'static str) {
+    fn why_down(&self) -> (String, Advice<'static>) {
         let advice = match (self.state.as_str(), self.physical.as_str()) {
             ("INIT" | "ARMED", _) => {
-                "The link is good, but no subnet manager has set it up; see sminfo."
+                Advice::peer("The link is good, but no subnet manager has set it up; see sminfo.")
             }
-            (_, "Disabled" | "disabled") => "It is switched off, on this node or at the switch.",
-            _ => CABLE,
+            (_, "Disabled" | "disabled") => {
+                Advice::config("It is switched off, on this node or at the switch.")
+            }
+            // A switch that restarts looks the same as a bad cable.
+            _ => Advice::unknown(Remedy::None, CABLE.text),
         };
         (
             format!("is down ({}, {})", self.state, self.physical),
@@ -77,7 +82,9 @@ pub fn judge(
                 "wrong-networks",
                 format!("has no port {}", expected.port),
             )
-            .advise("Correct the network's `device` in the profile."),
+            .diagnose(Advice::config(
+                "Correct the network's `device` in the profile.",
+            )),
         ],
         Reading::Hung => vec![
             finding(
@@ -85,7 +92,10 @@ pub fn judge(
                 "port-hung",
                 format!("did not answer in {}", settings.timeout),
             )
-            .advise("The adapter's firmware may have crashed; see the kernel log, and reboot."),
+            .diagnose(Advice::unknown(
+                Remedy::Reboot,
+                "The adapter's firmware may have crashed; see the kernel log, and reboot.",
+            )),
         ],
     };
     found
@@ -122,7 +132,7 @@ fn judge_port(
     if !port.is_up() {
         if expected.required || memory.best.contains_key(&key) {
             let (message, advice) = port.why_down();
-            findings.push(finding(fail, "port-down", message).advise(advice));
+            findings.push(finding(fail, "port-down", message).diagnose(advice));
         }
         return findings;
     }
@@ -134,7 +144,7 @@ fn judge_port(
     // A link's rate drops by a quarter at least, and FDR's 56 Gb/s is also written as 54.
     if let Some(rate) = port.rate.filter(|rate| *rate < standard * 0.9) {
         let message = format!("runs at {rate} Gb/s, {word} {standard}");
-        findings.push(finding(verdict, "port-slow", message).advise(CABLE));
+        findings.push(finding(verdict, "port-slow", message).diagnose(CABLE));
     }
     if flaps > 0 {
         let (verdict, code) = match flaps > settings.max_flaps_per_hour {
@@ -142,7 +152,7 @@ fn judge_port(
             false => (Verdict::Warn, "link-dropped"),
         };
         let message = format!("lost its link {} in the last hour", counted(flaps, "time"));
-        findings.push(finding(verdict, code, message).advise(CABLE));
+        findings.push(finding(verdict, code, message).diagnose(CABLE));
     }
     // A link that goes down or comes up makes one burst of errors.
     let grown = errors
@@ -150,7 +160,7 @@ fn judge_port(
         .filter(|(_, g)| g.last_hour > settings.max_errors_per_hour && g.steps > 1);
     if let Some((name, growth)) = grown.max_by_key(|(_, growth)| growth.last_hour) {
         let message = format!("{name} grew by {} in the last hour", growth.last_hour);
-        findings.push(finding(Verdict::Warn, "link-errors", message).advise(CABLE));
+        findings.push(finding(Verdict::Warn, "link-errors", message).diagnose(CABLE));
     }
     if findings.is_empty() {
         let rate = port.rate.map(|rate| format!(" at {rate} Gb/s"));

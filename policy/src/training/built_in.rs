@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Settings, finding, lasting, usual_time};
 use crate::bench::{Device, Log, Trouble, Versions, median};
-use crate::finding::{Finding, Verdict};
+use crate::finding::{Advice, Finding, Remedy, Verdict};
 use crate::text::counted;
 use crate::units::Span;
 
@@ -33,8 +33,11 @@ pub struct Outcome {
     pub trouble: Option<Trouble>,
 }
 
-const CORRUPT: &str = "That GPU computes wrongly with no error shown, so run no jobs here. \
-    Run NVIDIA's field diagnostic, and have it replaced.";
+const CORRUPT: Advice = Advice::hardware(
+    Remedy::Replace,
+    "That GPU computes wrongly with no error shown, so run no jobs here. \
+    Run NVIDIA's field diagnostic, and have it replaced.",
+);
 
 impl Outcome {
     /// `limit` is the profile's, for want of the site's.
@@ -111,12 +114,12 @@ impl Outcome {
         Some(match kind.len() {
             _ if odd.is_empty() => return None,
             _ if 2 * votes(&usual) > all.len() => {
-                finding(Verdict::Fail, "silent-corruption", message(&odd)).hard().advise(CORRUPT)
+                finding(Verdict::Fail, "silent-corruption", message(&odd)).hard().diagnose(CORRUPT)
             }
             1 | 2 => finding(Verdict::Fail, "silent-corruption", message(kind))
                 .advise("Too few GPUs agree to rule the libraries out. Try another node, then run NVIDIA's field diagnostic."),
             _ => finding(Verdict::Error, "not-reproducible", format!("gave other bits on most GPUs ({what}, step {number})"))
-                .advise("That points to the libraries, not to a GPU. Try another release of cuBLAS or NCCL."),
+                .diagnose(Advice::software(Remedy::None, "That points to the libraries, not to a GPU. Try another release of cuBLAS or NCCL.")),
         })
     }
 
@@ -140,8 +143,10 @@ impl Outcome {
     }
 
     fn speed(&self, settings: &Settings, limit: Option<Span>) -> Finding {
-        const ADVICE: &str =
-            "Check its clocks, temperature and power limit (nvidia-smi -q -d PERFORMANCE,POWER).";
+        const ADVICE: Advice = Advice::hardware(
+            Remedy::None,
+            "Check its clocks, temperature and power limit (nvidia-smi -q -d PERFORMANCE,POWER).",
+        );
         let time = |rank: &usize| {
             let seconds: Vec<f64> = self.steps.iter().map(|step| step[*rank].seconds).collect();
             usual_time(&seconds).unwrap_or(0.0)
@@ -162,7 +167,7 @@ impl Outcome {
             let usual = -median(kind.iter().map(|rank| -time(rank))).unwrap_or(0.0);
             if own > usual * (1.0 + f64::from(settings.max_lag_percent) / 100.0) {
                 let message = format!("{fact}, {} on its siblings", lasting(usual));
-                return finding(Verdict::Fail, "gpu-lags", message).advise(ADVICE);
+                return finding(Verdict::Fail, "gpu-lags", message).diagnose(ADVICE);
             }
             if let Some(limit) = limit.filter(|limit| own > limit.0.as_secs_f64()) {
                 return finding(
@@ -170,7 +175,7 @@ impl Outcome {
                     "slow-steps",
                     format!("{fact}, limit {limit}"),
                 )
-                .advise(ADVICE);
+                .diagnose(ADVICE);
             }
             longest = own.max(longest);
         }

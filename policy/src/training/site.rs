@@ -5,7 +5,7 @@ use regex::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
 use super::{Settings, finding, lasting, usual_time};
-use crate::finding::{Finding, Verdict};
+use crate::finding::{Advice, Finding, Verdict};
 use crate::text::{counted, one_line};
 
 /// A regular expression, in which ^ and $ match at each line.
@@ -75,7 +75,7 @@ impl Settings {
             // A typo or a missing module would otherwise drain healthy nodes.
             return match ending.is_proven {
                 true => finding(Verdict::Fail, "training-failed", message).advise("Read its output, and look for Xids in the kernel log."),
-                false => finding(Verdict::Error, "training-unproven", message).advise("It has never worked on this node, so the fault may be the command's. Read its output."),
+                false => finding(Verdict::Error, "training-unproven", message).diagnose(Advice::config("It has never worked on this node, so the fault may be the command's. Read its output.")),
             };
         }
         let Some(pattern) = &self.step_time else {
@@ -90,7 +90,7 @@ impl Settings {
                 "no-step-times",
                 format!("printed no time that matches '{}'", pattern.0),
             )
-            .advise("Correct training.step_time.");
+            .diagnose(Advice::config("Correct training.step_time."));
         };
         let fact = format!(
             "{} of {} each",

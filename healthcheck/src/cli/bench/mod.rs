@@ -20,10 +20,10 @@ use built_in::BuiltIn;
 use sheet::Sheet;
 
 use super::{Global, Report};
-use crate::active::{IdleNode, Occasion};
+use crate::active::{IdleNode, Mode};
 use crate::bench::launch::Launch;
 use crate::bench::rig::Rig;
-use crate::patrol::Patrol;
+use crate::checker::Checker;
 
 pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     let is_in_job = std::env::var_os("SLURM_JOB_ID").is_some();
@@ -60,11 +60,11 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     }
 
     // Slurm keeps a job's GPUs for it. Root, outside of one, must keep out of the way.
-    let patrol = Patrol::new(&config, &node);
+    let checker = Checker::new(&config, &node);
     let must_claim = trust::is_root() && !is_in_job && preset.launcher.is_none();
     let mut sheet = Sheet::new(global.format, cases.len());
     let claim = match must_claim
-        .then(|| IdleNode::claim(&patrol, Check::Bandwidth, Occasion::Look))
+        .then(|| IdleNode::claim(&checker, Check::Bandwidth, Mode::Look))
         .transpose()
     {
         Ok(claim) => claim,

@@ -15,6 +15,7 @@ use anyhow::{Result, bail};
 use gpuwarden_policy::config::Config;
 use gpuwarden_policy::finding::Finding;
 use gpuwarden_policy::gpu::{self, Context, End, Facts, Gpu, Memory, Reading};
+use gpuwarden_policy::record::PassiveRun;
 use gpuwarden_policy::units::Span;
 
 use super::Survey;
@@ -22,7 +23,8 @@ use service::Depth;
 pub use service::serve;
 pub use usage::{usage, usage_beside};
 
-pub fn check(survey: &Survey, memory: &mut Memory) -> Vec<Finding> {
+/// It also tells `run` which GPUs there are, and which have been reset.
+pub fn check(survey: &Survey, memory: &mut Memory, run: &mut PassiveRun) -> Vec<Finding> {
     let settings = &survey.config.settings.gpu;
     let deadline = Instant::now() + settings.timeout.0;
     let mut facts = Facts {
@@ -42,6 +44,9 @@ pub fn check(survey: &Survey, memory: &mut Memory) -> Vec<Finding> {
         leases: survey.ledger.map_or(&[], |ledger| &ledger.leases),
         now: survey.now,
     };
+    let identity = |gpu: &Gpu| gpu.pci_address.clone().zip(gpu.uuid.clone());
+    run.gpus = facts.reading.gpus.iter().filter_map(identity).collect();
+    run.reset_gpus = gpu::resets(&facts, memory);
     gpu::judge(&facts, leftovers, context, memory)
 }
 

@@ -1,12 +1,16 @@
 //! What every check yields, and all that the drain policy and the reports consume.
 
+mod advice;
+mod check;
+
 use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::bench::Versions;
-use crate::nccl::env::Env;
+pub use advice::{Advice, Cause, Remedy};
+pub use check::Check;
+
 use crate::text::one_line;
 
 /// Ordered by precedence: the verdict of several findings is their maximum.
@@ -65,11 +69,21 @@ pub struct Finding {
     pub verdict: Verdict,
     pub message: String,
     pub advice: String,
+    #[serde(default)]
+    pub cause: Cause,
+    #[serde(default)]
+    pub remedy: Remedy,
+    /// The UUID of the GPU that it is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<String>,
+    /// The check could not run, and what stopped it would stop a job too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stops_jobs: bool,
     /// A fault that neither noise nor a config can cause. It needs no second measurement and
     /// is exempt from the drain budget.
     #[serde(default)]
     pub hard: bool,
-    /// It happened once and cannot be measured again, so it counts at once, and only once.
+    /// It happened once and cannot be measured again, so it counts at once. Its remedy closes it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub event: bool,
     /// The log that the finding came from.
@@ -91,6 +105,9 @@ pub struct Measured {
     pub warn_below: Option<f64>,
 }
 
+/// The code of an active check that skipped because a GPU is divided by MIG.
+pub const MIG: &str = "mig";
+
 const LONGEST_TEXT: usize = 600;
 
 impl Finding {
@@ -103,6 +120,10 @@ impl Finding {
             verdict,
             message: one_line(message.as_ref(), LONGEST_TEXT),
             advice: String::new(),
+            cause: Cause::Unknown,
+            remedy: Remedy::None,
+            gpu: None,
+            stops_jobs: false,
             hard: false,
             event: false,
             file: None,
@@ -116,13 +137,33 @@ impl Finding {
         self
     }
 
+    /// Gives it its advice, with the cause and the remedy.
+    pub fn diagnose<'a>(mut self, advice: impl Into<Advice<'a>>) -> Finding {
+        let advice = advice.into();
+        (self.cause, self.remedy) = (advice.cause, advice.remedy);
+        self.advise(advice.text)
+    }
+
+    pub fn diagnosis(&self) -> Advice<'_> {
+        Advice::new(self.cause, self.remedy, &self.advice)
+    }
+
+    pub fn stops_jobs(mut self) -> Finding {
+        self.stops_jobs = true;
+        self
+    }
+
     pub fn about(mut self, subject: impl AsRef<str>) -> Finding {
         self.subject = one_line(subject.as_ref(), LONGEST_TEXT);
         self
     }
 
     /// Variables other than NCCL's may hold a secret, and are left out.
-    pub fn under(mut self, versions: &Versions, env: &Env) -> Finding {
+    pub fn under(
+        mut self,
+        versions: &BTreeMap<String, String>,
+        env: &BTreeMap<String, String>,
+    ) -> Finding {
         let matters = |name: &str| name.starts_with("NCCL_") && !name.starts_with("NCCL_DEBUG");
         let kept = versions
             .iter()
@@ -140,6 +181,35 @@ impl Finding {
     pub fn hard(mut self) -> Finding {
         self.hard = true;
         self
+    }
+
+    /// What is measured as one: a check, or one of the site's commands, as `command:NAME`.
+    pub fn source(&self) -> String {
+        match self.check == Check::Command.name() && !self.subject.is_empty() {
+            true => format!("{}:{}", self.check, self.subject),
+            false => self.check.clone(),
+        }
+    }
+
+    /// Their figures may differ.
+    pub fn is_same_fault(&self, other: &Finding) -> bool {
+        (&self.check, &self.code, &self.subject) == (&other.check, &other.code, &other.subject)
+    }
+
+    /// The check skipped because this node has nothing for it to measure.
+    pub fn does_not_apply(&self) -> bool {
+        ["no-gpu", "one-rank", MIG, "no-networks"].contains(&&*self.code)
+    }
+
+    /// A benchmark that has no limit has still run, and checked its data.
+    pub fn has_measured(&self) -> bool {
+        !matches!(self.verdict, Verdict::Skip | Verdict::Error)
+            || (self.verdict == Verdict::Skip && self.code == "no-limit")
+    }
+
+    /// The check got as far as it can on this node.
+    pub fn is_result(&self) -> bool {
+        self.has_measured() || (self.verdict == Verdict::Skip && self.does_not_apply())
     }
 
     /// The subject and the message as one sentence.

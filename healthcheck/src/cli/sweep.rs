@@ -1,25 +1,24 @@
 //! `gpuwarden sweep`.
 
-mod act;
-mod begin;
-
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
 
-use anyhow::{Result, bail, ensure};
-use gpuwarden_host::trust;
+use anyhow::{Result, ensure};
+use gpuwarden_host::{log, trust};
 use gpuwarden_policy::bandwidth::finding;
 use gpuwarden_policy::bench::Engine;
 use gpuwarden_policy::config::hostlist;
 use gpuwarden_policy::finding::Verdict;
 use gpuwarden_policy::fleet::{Evidence, Field, Settings, Sweep};
-use gpuwarden_policy::text::counted;
+use gpuwarden_policy::record::Decision;
+use gpuwarden_policy::text::{counted, one_line};
 use gpuwarden_policy::units::Span;
 
 use super::{Global, Report};
 use crate::fleet::archive::Archive;
+use crate::fleet::begin;
+use crate::fleet::finish::{self, Finished};
 use crate::fleet::journal::{Journal, Request};
-use crate::fleet::retest;
 use crate::fleet::scope::Scope;
 use crate::fleet::sweep::Sweeper;
 
@@ -105,44 +104,53 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
             Journal::begin(&args.archive, head)?
         }
     };
-    let (sweep, objections) = to_the_end(&sweeper, &mut journal, global)?;
-    let path = args.archive.save(&sweep.id, &sweep)?;
-    let verdict = show(&sweep, &mut report)?;
-    act::on_retest(&journal, &objections, &mut report)?;
-    act::on_failures(&sweep, &journal, args.apply, global, &mut report)?;
+    let finished = finish::run(&sweeper, &mut journal, &|node| global.config_for(node))?;
+    let path = args
+        .archive
+        .save(&finished.sweep.id, &finished.sweep, sweeper.settings.keep)?;
+    let verdict = show(&finished.sweep, &mut report)?;
+    show_decisions(&finished, &journal.head.drained, args.apply, &mut report)?;
     journal.discard()?;
     report.remark("saved", &path, Some(args.archive.receipt(&path)))?;
     report.finish_as(verdict)
 }
 
-/// However it ends, no job or reservation of it stays.
-fn to_the_end(
-    sweeper: &Sweeper,
-    journal: &mut Journal,
-    global: &Global,
-) -> Result<(Sweep, act::Objections)> {
-    // From here on a signal no longer ends this process.
-    let jobs = sweeper.jobs(journal)?;
-    let outcome = retest::hold(sweeper.config, journal).and_then(|()| sweeper.run(journal));
-    let (objections, updated) = match &outcome {
-        Ok(Some(sweep)) => (
-            act::objections(sweep, journal),
-            act::update_reasons(sweep, journal, global),
-        ),
-        _ => (Default::default(), Ok(())),
+/// `retested` has the reasons of the nodes of a retest.
+fn show_decisions(
+    finished: &Finished,
+    retested: &BTreeMap<String, String>,
+    apply: bool,
+    report: &mut Report,
+) -> Result<()> {
+    report.declare("decisions");
+    let mut tell = |node: &str, decision: &Decision, line: String| {
+        report.append(
+            "decisions",
+            &serde_json::json!({"node": node, "decision": decision}),
+        )?;
+        report.line(format!("{node}: {line}"))
     };
-    let passed = objections.iter().filter(|(_, why)| why.is_none());
-    let passed = passed.map(|(node, _)| node.clone()).collect();
-    let cancelled = jobs.cancel_all();
-    retest::release(sweeper.config, journal, &passed)
-        .and(cancelled)
-        .and(updated)?;
-    match outcome? {
-        Some(sweep) => Ok((sweep, objections)),
-        None => {
-            bail!("interrupted, and the sweep's jobs are cancelled; the same command resumes it")
-        }
+    for (node, reason) in retested.clone() {
+        let shown = one_line(&reason, 200);
+        let (decision, line) = match finished.objections[&node] {
+            None => (Decision::Undrain { reason }, None),
+            Some(why) => (
+                Decision::AlreadyDrained { reason },
+                Some(format!("stays drained, as {why}: {shown}")),
+            ),
+        };
+        let line = line.unwrap_or_else(|| decision.to_string());
+        log::info(format!("retest of {node}: {line}"));
+        tell(&node, &decision, line)?;
     }
+    for (node, decision) in &finished.decisions {
+        let line = match decision {
+            Decision::Drain { reason, .. } if !apply => format!("--apply would drain: {reason}"),
+            decision => decision.to_string(),
+        };
+        tell(node, decision, line)?;
+    }
+    report.remark("applied", &apply, None)
 }
 
 fn plan(field: &Field, mut report: Report) -> Result<Verdict> {

@@ -4,16 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use gpuwarden_host::node;
-use gpuwarden_policy::fleet::{Entrant, Field, Past, Sweep, with_partners};
+use gpuwarden_host::slurm::Slurm;
+use gpuwarden_policy::fleet::{Entrant, Field, Past, RETESTED_CODES, Sweep, with_partners};
+use gpuwarden_policy::record::reason;
 use gpuwarden_policy::text::timestamp;
 
-use crate::fleet::archive::{self, Archive, SWEEPS_RECALLED};
-use crate::fleet::jobs::{programs, srun_args};
-use crate::fleet::journal::{Head, Journal, Request};
-use crate::fleet::placement::Placer;
-use crate::fleet::retest;
-use crate::fleet::scope::Scope;
-use crate::fleet::sweep::Sweeper;
+use super::archive::{self, Archive, SWEEPS_RECALLED};
+use super::jobs::{programs, srun_args};
+use super::journal::{Head, Journal, Request};
+use super::placement::Placer;
+use super::retest;
+use super::scope::Scope;
+use super::sweep::Sweeper;
 
 /// Older results may no longer be true.
 const SECONDS_TO_RESUME: u64 = 48 * 3600;
@@ -38,6 +40,7 @@ pub fn unfinished(
                 "gpuwarden: resuming the sweep of {}; --fresh would start again",
                 timestamp(journal.head.started_at)
             );
+            journal.forget_failures()?;
             found = Some(journal);
         }
     }
@@ -101,7 +104,30 @@ pub fn head(sweeper: &Sweeper, archive: &Archive, request: Request) -> Result<He
                 && past.is_due(&node.name, sweeper.settings.validity, now)
         });
     }
+    let since = |node: &String| {
+        (
+            node.clone(),
+            Slurm::new(node, &sweeper.config.settings.paths)
+                .reason_time()
+                .unwrap_or(now),
+        )
+    };
+    // A reason of format 1 has no code in it.
+    let code = |(node, reason): (&String, &String)| {
+        let saved = || {
+            past.last_failure(node)
+                .filter(|_| reason::is_from_sweep(reason))
+        };
+        Some((
+            node.clone(),
+            reason::sweep_code(reason, &RETESTED_CODES)
+                .or_else(saved)?
+                .to_owned(),
+        ))
+    };
     Ok(Head {
+        drained_since: drained.keys().map(since).collect(),
+        drained_for: drained.iter().filter_map(code).collect(),
         started_at: now,
         field: Field {
             entrants,

@@ -1,0 +1,392 @@
+//! What can happen to a node, and what each thing changes in its record.
+
+use std::collections::BTreeMap;
+
+use super::events::{Event, EventKind};
+use super::fault::{Absence, Fault, Origin, Sighting};
+use super::results::Latest;
+use super::retest::Loan;
+use super::snooze::Snooze;
+use super::{Context, Record};
+use crate::config::DrainSettings;
+use crate::finding::{Finding, Remedy, Verdict};
+use crate::text::timestamp;
+
+/// A kernel log can name any number of devices. Hard faults are kept first.
+const MOST_FAULTS: usize = 100;
+
+#[derive(Clone, Debug)]
+pub enum Input {
+    Passive(PassiveRun),
+    /// An active check's result. The check has measured a failure twice by itself.
+    Active {
+        finding: Finding,
+        /// A digest of the check's settings.
+        settings: String,
+        is_dry_run: bool,
+    },
+    /// A job's settings were not taken back.
+    RestoreFailed(Finding),
+    /// A later attempt has failed too. This opens no fault that an administrator has closed.
+    RestoreFailedAgain(Finding),
+    /// Failures that count as confirmed: a sweep's, or those of which `check` shows the outcome.
+    Confirmed(Origin, Vec<Finding>),
+    /// A sweep on another machine may drain the node before this time.
+    SweepMayDrain {
+        until: u64,
+    },
+    /// On the machine that runs a retest.
+    Loan(Loan),
+    /// On the node: a retest has lifted this drain of ours, inside its reservation.
+    Retest {
+        reason: String,
+        since: u64,
+    },
+    /// One that ends by now cancels an earlier one.
+    Snooze(Snooze),
+    /// `gpuwarden undrain`, with the findings of the checks that it ran.
+    Undrain {
+        findings: Vec<Finding>,
+        force: bool,
+    },
+    /// Nothing has happened here, but others may have drained or returned the node.
+    Refresh,
+    /// Slurm's view, in answer to [`Action::Ask`](super::Action::Ask).
+    Answer,
+    /// The last step's actions have been carried out.
+    Done,
+    /// One of them has failed, for this reason.
+    Failed(String),
+}
+
+/// One run of all the passive checks.
+#[derive(Clone, Debug, Default)]
+pub struct PassiveRun {
+    pub findings: Vec<Finding>,
+    /// The UUIDs of the GPUs that answered, by PCI address.
+    pub gpus: BTreeMap<String, String>,
+    /// The UUIDs of the GPUs that needed a reset at the last run, and have had it.
+    pub reset_gpus: Vec<String>,
+    /// The sources of the active checks that the config has.
+    pub active_checks: Vec<String>,
+}
+
+impl Record {
+    /// The finding as the site's config and the node's snoozes class it, with its GPU's UUID.
+    pub fn classify(&self, finding: Finding, settings: &DrainSettings, now: u64) -> Finding {
+        let mut finding = settings.reclassify(finding);
+        if finding.gpu.is_none() && finding.verdict > Verdict::Pass {
+            finding.gpu = self.gpu_in(&finding.subject);
+        }
+        let mut snoozes = self.snoozes.iter();
+        match snoozes.find(|snooze| snooze.covers(&finding, now)) {
+            Some(snooze) => snooze.silence(finding),
+            None => finding,
+        }
+    }
+
+    /// A subject gives a GPU by its PCI address, whichever check it comes from.
+    fn gpu_in(&self, subject: &str) -> Option<String> {
+        let mut named = self
+            .gpus
+            .iter()
+            .filter(|(address, _)| subject.contains(*address));
+        named.next().map(|(_, uuid)| uuid.clone())
+    }
+
+    /// A check that has passed here with these settings, and now cannot run, has failed: users'
+    /// jobs cannot run either. The passive checks' settings are the empty string.
+    pub fn fail_if_it_worked_before(&self, mut finding: Finding, settings: &str) -> Finding {
+        let has_passed = || {
+            self.passed
+                .get(&finding.source())
+                .is_some_and(|own| own == settings)
+        };
+        if finding.verdict == Verdict::Error && finding.stops_jobs && has_passed() {
+            finding.message += "; it worked here before";
+            (finding.verdict, finding.hard) = (Verdict::Fail, false);
+        }
+        finding
+    }
+
+    /// In how many seconds the passive checks should run again, to confirm a failure.
+    pub fn next_look_in(&self, settings: &DrainSettings, now: u64) -> Option<u64> {
+        let waits = self
+            .open_faults()
+            .map(|fault| fault.next_look_in(settings, now));
+        waits.flatten().max()
+    }
+
+    pub(super) fn take_in(&mut self, input: Input, context: &Context) {
+        let now = context.now;
+        (self.is_undrain_wanted, self.loan) = (false, None);
+        self.faults
+            .iter_mut()
+            .for_each(|fault| fault.sighting = Sighting::NotSeen);
+        self.note_boot(context);
+        match input {
+            Input::Passive(run) => self.take_passive(run, context),
+            Input::Active {
+                finding,
+                settings,
+                is_dry_run,
+            } => self.take_active(finding, &settings, is_dry_run, context),
+            Input::RestoreFailed(finding) => _ = self.see(&finding, Origin::Restore, true, context),
+            Input::RestoreFailedAgain(finding) => {
+                if self
+                    .open_faults()
+                    .any(|fault| fault.origin == Origin::Restore)
+                {
+                    self.see(&finding, Origin::Restore, true, context);
+                }
+            }
+            Input::Confirmed(origin, findings) => {
+                for finding in findings {
+                    let finding = self.classify(finding, context.settings, now);
+                    if finding.verdict == Verdict::Fail {
+                        self.see(&finding, origin, true, context);
+                    }
+                }
+            }
+            Input::SweepMayDrain { until } => self.ask_until = self.ask_until.max(Some(until)),
+            Input::Loan(loan) => self.loan = Some(loan),
+            Input::Retest { reason, since } => self.adopt(&reason, since.min(now)),
+            Input::Snooze(snooze) => self.take_snooze(snooze, now),
+            Input::Undrain { findings, force } => self.take_undrain(&findings, force, context),
+            Input::Refresh | Input::Answer | Input::Done | Input::Failed(_) => {}
+        }
+        self.close_what_is_set_aside(context);
+        self.faults.sort_by_key(|fault| !fault.finding.hard);
+        self.drop_closed_faults();
+        self.faults.truncate(MOST_FAULTS);
+    }
+
+    pub(super) fn drop_closed_faults(&mut self) {
+        let is_drained = self.drain.is_some() || self.request.is_some();
+        self.faults
+            .retain(|fault| fault.is_open || (is_drained && fault.is_confirmed));
+    }
+
+    fn note_boot(&mut self, context: &Context) {
+        let earlier = std::mem::replace(&mut self.boot_id, context.boot_id.to_owned());
+        if earlier.is_empty() {
+            // A diskless node forgets its record at every boot, but Slurm keeps its drain.
+            self.ask_until = self.ask_until.max(Some(context.now));
+        } else if earlier != context.boot_id {
+            self.note_reboot(context.now);
+        }
+    }
+
+    fn note_reboot(&mut self, now: u64) {
+        if self.drain.is_some() || self.evidence().next().is_some() {
+            Event::new(now, EventKind::Rebooted, "the node has rebooted").add_to(&mut self.events);
+        }
+        let was_pending = |drain: &mut super::Drain| std::mem::take(&mut drain.had_reboot_pending);
+        let may_be_lifted_unseen = self.drain.as_mut().is_some_and(was_pending);
+        for fault in &mut self.faults {
+            fault.unbroken_since = None;
+            fault.is_shown &=
+                !may_be_lifted_unseen || matches!(fault.origin, Origin::Sweep | Origin::Unknown);
+            let is_cured = fault.finding.event && fault.finding.remedy != Remedy::Replace;
+            if is_cured || fault.origin == Origin::Restore {
+                fault.close("the node has rebooted", now, &mut self.events);
+            }
+        }
+    }
+
+    fn see(
+        &mut self,
+        finding: &Finding,
+        origin: Origin,
+        is_confirmed: bool,
+        context: &Context,
+    ) -> &mut Fault {
+        let is_same =
+            |fault: &Fault| fault.origin == origin && fault.finding.is_same_fault(finding);
+        let at = self.faults.iter().position(is_same).unwrap_or_else(|| {
+            self.faults
+                .push(Fault::new(finding.clone(), origin, context.now));
+            self.faults.len() - 1
+        });
+        let (fault, moment) = (&mut self.faults[at], (context.settings, context.now));
+        fault.see(finding, is_confirmed, moment, &mut self.events);
+        fault
+    }
+
+    /// Takes in one check's findings, and returns them as its latest result.
+    fn take_result(
+        &mut self,
+        (source, origin): (&str, Origin),
+        findings: Vec<Finding>,
+        settings: &str,
+        earlier: Option<Latest>,
+        context: &Context,
+    ) -> Latest {
+        let mut latest = Latest::after(earlier, &findings, context.now);
+        let has_worked =
+            |finding: &Finding| finding.has_measured() && finding.verdict != Verdict::Fail;
+        if findings.iter().any(has_worked) && !findings.iter().any(|finding| finding.stops_jobs) {
+            self.passed.insert(source.to_owned(), settings.to_owned());
+        }
+        let assess = |finding| {
+            let finding = self.fail_if_it_worked_before(finding, settings);
+            self.classify(finding, context.settings, context.now)
+        };
+        latest.findings = findings.into_iter().map(assess).collect();
+        for finding in latest
+            .findings
+            .iter()
+            .filter(|f| f.verdict == Verdict::Fail)
+        {
+            self.see(finding, origin, origin == Origin::Active, context);
+        }
+        let is_missing = |fault: &&mut Fault| {
+            (fault.origin, fault.sighting) == (origin, Sighting::NotSeen)
+                && !fault.finding.event
+                && fault.finding.source() == source
+        };
+        for fault in self.faults.iter_mut().filter(is_missing) {
+            fault.miss(
+                fault.absence_in(&latest.findings),
+                context.now,
+                &mut self.events,
+            );
+        }
+        latest
+    }
+
+    fn note_gpus(&mut self, seen: BTreeMap<String, String>, now: u64) {
+        for (address, uuid) in &seen {
+            let earlier = self.gpus.insert(address.clone(), uuid.clone());
+            // One that has only moved to another slot keeps its faults.
+            let Some(old) = earlier.filter(|old| seen.values().all(|uuid| uuid != old)) else {
+                continue;
+            };
+            let mut event = Event::new(
+                now,
+                EventKind::Replaced,
+                format!("the GPU at {address} is now {uuid}"),
+            );
+            event.gpu = Some(old);
+            for fault in self
+                .faults
+                .iter_mut()
+                .filter(|fault| fault.finding.gpu == event.gpu)
+            {
+                fault.close("the GPU has been replaced", now, &mut self.events);
+            }
+            event.add_to(&mut self.events);
+        }
+        for at in 0..self.faults.len() {
+            let finding = &self.faults[at].finding;
+            self.faults[at].finding.gpu = finding
+                .gpu
+                .clone()
+                .or_else(|| self.gpu_in(&finding.subject));
+        }
+    }
+
+    fn take_passive(&mut self, run: PassiveRun, context: &Context) {
+        self.note_gpus(run.gpus, context.now);
+        let was_reset = |finding: &&Finding| {
+            finding.event
+                && finding.remedy == Remedy::ResetGpu
+                && finding
+                    .gpu
+                    .as_ref()
+                    .is_some_and(|gpu| run.reset_gpus.contains(gpu))
+        };
+        // Further log lines of these faults that this run reads were written before the reset.
+        let known = self.open_faults().map(|fault| &fault.finding);
+        let cured: Vec<Finding> = known.filter(was_reset).cloned().collect();
+
+        let mut by_source = BTreeMap::<String, Vec<Finding>>::new();
+        for finding in run.findings {
+            by_source.entry(finding.source()).or_default().push(finding);
+        }
+        let mut earlier = std::mem::take(&mut self.passive);
+        for (source, findings) in by_source {
+            let (check, earlier) = ((&*source, Origin::Passive), earlier.remove(&source));
+            let latest = self.take_result(check, findings, "", earlier, context);
+            self.passive.insert(source, latest);
+        }
+        self.active
+            .retain(|source, _| run.active_checks.contains(source));
+
+        let (now, log) = (context.now, &mut self.events);
+        for fault in &mut self.faults {
+            let is_checked = match fault.origin {
+                Origin::Passive => self.passive.contains_key(&fault.finding.source()),
+                Origin::Active => run.active_checks.contains(&fault.finding.source()),
+                _ => true,
+            };
+            if !is_checked {
+                fault.close("the config no longer has its check", now, log);
+            } else if cured.iter().any(|old| old.is_same_fault(&fault.finding)) {
+                fault.close("the GPU has been reset", now, log);
+            } else if fault.origin == Origin::Restore && context.is_restored {
+                fault.miss(Absence::Passed, now, log);
+            }
+        }
+    }
+
+    fn take_active(
+        &mut self,
+        finding: Finding,
+        settings: &str,
+        is_dry_run: bool,
+        context: &Context,
+    ) {
+        let source = finding.source();
+        // A busy node's last real result says more than that it is busy.
+        if finding.verdict == Verdict::Skip
+            && !finding.is_result()
+            && let Some(latest) = self.active.get_mut(&source)
+        {
+            return latest.note_skip(finding, context.now);
+        }
+        let (check, earlier) = ((&*source, Origin::Active), self.active.remove(&source));
+        let latest = self.take_result(check, vec![finding], settings, earlier, context);
+        let is_its =
+            |fault: &&mut Fault| fault.origin == Origin::Active && fault.finding.source() == source;
+        self.faults
+            .iter_mut()
+            .filter(is_its)
+            .for_each(|fault| fault.is_dry_run = is_dry_run);
+        self.active.insert(source, latest);
+    }
+
+    fn take_snooze(&mut self, snooze: Snooze, now: u64) {
+        let text = match now < snooze.until {
+            true => format!(
+                "{} until {} {}",
+                snooze.what,
+                timestamp(snooze.until),
+                snooze.note
+            ),
+            false => format!("{} is no longer snoozed", snooze.what),
+        };
+        Event::new(now, EventKind::Snoozed, text).add_to(&mut self.events);
+        self.snoozes.retain(|own| own.what != snooze.what);
+        self.snoozes.push(snooze);
+        self.snoozes.retain(|snooze| now < snooze.until);
+    }
+
+    /// A snooze or `drain.warn_only` is the site's word that such a finding is no reason to drain.
+    fn close_what_is_set_aside(&mut self, context: &Context) {
+        for at in 0..self.faults.len() {
+            let finding = self.faults[at].finding.clone();
+            if self
+                .classify(finding, context.settings, context.now)
+                .verdict
+                != Verdict::Fail
+            {
+                self.faults[at].close(
+                    "an administrator has set it aside",
+                    context.now,
+                    &mut self.events,
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! The reasons that we give Slurm.
+//!
+//! Three fixed tokens in a reason are read back, and the words between them never: the prefix makes
+//! a drain ours, `sweep:` makes it a sweep's, and a sweep's ends with its finding's `[code]`.
+
+use super::fault::{Fault, Origin};
+use crate::node_state::REASON_PREFIX;
+use crate::text::one_line;
+
+const SWEEP_MARK: &str = "sweep:";
+const LONGEST: usize = 200;
+
+/// One line that leads with the fault. `others` is the number of further open faults.
+pub fn of(fault: &Fault, others: usize) -> String {
+    let (mark, mut end) = match fault.origin {
+        Origin::Sweep => (
+            SWEEP_MARK,
+            format!(" [{}]", one_line(&fault.finding.code, 40)),
+        ),
+        _ => ("", String::new()),
+    };
+    if others > 0 {
+        end += &format!(" (+{others} more)");
+    }
+    let start = format!("{REASON_PREFIX} {mark} {}", fault.finding.fact());
+    // scontrol strips a closing double quote, and we must recognise our reason when we read it.
+    (one_line(&start, LONGEST - end.chars().count()) + &end).replace('"', "'")
+}
+
+/// No check on the node itself can show that a sweep's fault is gone.
+pub fn is_from_sweep(reason: &str) -> bool {
+    reason.starts_with(&format!("{REASON_PREFIX} {SWEEP_MARK}"))
+}
+
+/// The first word in brackets that is one of `codes`, in a sweep's reason.
+pub fn sweep_code<'a>(reason: &str, codes: &[&'a str]) -> Option<&'a str> {
+    let is_named = |code: &&str| is_from_sweep(reason) && reason.contains(&format!(" [{code}]"));
+    codes.iter().copied().find(is_named)
+}
