@@ -105,7 +105,7 @@ fn nodes_that_fail_at_once_keep_to_the_budget_but_a_hard_fault_does_not() {
     withheld[0].health_check();
     assert_eq!(
         (measurements(withheld[0]), withheld[0].drain_reason()),
-        (2, Some(REASON.into()))
+        (4, Some(REASON.into()))
     );
 
     will_measure(&last[0], &[WrongValues]);

@@ -27,6 +27,7 @@ mod network;
 mod nvperf;
 mod packages;
 mod plain_hooks;
+mod record;
 mod recovery;
 mod reload;
 mod script_faults;

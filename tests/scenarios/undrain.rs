@@ -87,14 +87,18 @@ fn undrain_measures_again_if_the_benchmark_drained_the_node() {
 }
 
 #[test]
-fn undrain_takes_the_administrators_word_that_an_xid_was_seen_to() {
+fn with_force_undrain_takes_the_administrators_word_that_an_xid_was_seen_to() {
     let cluster = cluster(1, DRAINING);
     let node = cluster.node(1);
     node.log(0, kernel_log::LOST);
     node.health_check();
     node.log(0, kernel_log::LOST);
     has(
-        node.ok("gpuwarden undrain"),
+        node.sh("gpuwarden undrain").out,
+        "the node has not rebooted since",
+    );
+    has(
+        node.ok("gpuwarden undrain --force"),
         "no check can show that this was repaired",
     );
     assert_eq!((node.health_check().code, node.drain_reason()), (0, None));

@@ -82,7 +82,9 @@ fn debians_names_for_the_modules_work_and_hide_no_upgrade() {
             node,
             "driver 580.95.05 is loaded but 590.48.01 is installed",
         );
-        node.ok("umount --lazy /lib/modules; rm /etc/modprobe.d/nvidia.conf; udevadm control --reload");
+        node.ok(
+            "umount --lazy /lib/modules; rm /etc/modprobe.d/nvidia.conf; udevadm control --reload",
+        );
     });
 }
 

@@ -3,11 +3,10 @@
 mod config;
 mod constraint;
 mod doctor;
-mod drain;
 mod holders;
 mod init;
+mod last_result;
 mod lease;
-mod record;
 mod slurm_conf;
 mod submission;
 

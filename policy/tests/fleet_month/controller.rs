@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 
 use anyhow::{Result, ensure};
-use gpuwarden_policy::drain::{Cluster, Controller};
 use gpuwarden_policy::node_state::NodeState;
+use gpuwarden_policy::record::{self, Decision, Effects, Record, Scope};
 
 use crate::episodes::{DAY, START};
 
@@ -25,7 +25,6 @@ impl Slurm {
     pub fn seen_from(&self, index: usize, now: u64) -> View<'_> {
         View {
             slurm: self,
-            name: index.to_string(),
             index,
             now,
         }
@@ -34,7 +33,6 @@ impl Slurm {
 
 pub struct View<'a> {
     slurm: &'a Slurm,
-    name: String,
     index: usize,
     now: u64,
 }
@@ -61,30 +59,34 @@ impl View<'_> {
     }
 }
 
-impl Controller for View<'_> {
-    fn node(&self) -> &str {
-        &self.name
+impl Effects for View<'_> {
+    fn store(&mut self, _: &Record) {}
+
+    fn ask(&mut self, scope: Scope) -> record::View {
+        let nodes = match scope {
+            Scope::Node => self.index..self.index + 1,
+            Scope::Cluster => 0..self.slurm.drains.borrow().len(),
+        };
+        match self.call() {
+            Ok(()) => record::View::Seen(
+                scope,
+                nodes.map(|i| (i.to_string(), self.state_of(i))).collect(),
+            ),
+            Err(error) => record::View::NoAnswer(error.to_string()),
+        }
     }
 
-    fn cluster(&self) -> Result<Cluster> {
-        self.call()?;
-        let nodes = 0..self.slurm.drains.borrow().len();
-        Ok(nodes.map(|i| (i.to_string(), self.state_of(i))).collect())
-    }
-
-    fn state(&self) -> Result<NodeState> {
-        self.call().map(|()| self.state_of(self.index))
-    }
-
-    fn drain(&self, reason: &str) -> Result<()> {
+    fn drain(&mut self, reason: &str) -> Result<()> {
         self.set(Some((self.now, reason.to_owned())))
     }
 
-    fn undrain(&self) -> Result<()> {
+    fn undrain(&mut self) -> Result<()> {
         self.set(None)
     }
 
-    fn back_off(&self, _: u32) -> bool {
+    fn back_off(&mut self, _: u32) -> bool {
         true
     }
+
+    fn report(&mut self, _: &Decision) {}
 }

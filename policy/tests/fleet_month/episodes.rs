@@ -19,6 +19,7 @@ pub enum Kind {
     NoNvml,
     NoKernelLog,
     BrokenCommand,
+    SharedStall,
 
     LostGpu,
     FatalXid,
@@ -30,32 +31,55 @@ pub enum Kind {
     PortSlow,
     HungMount,
     Slow,
+    DriverMismatch,
 }
 
 use Kind::*;
 
-/// Episodes on healthy nodes: how many per node and day, and the most seconds that one lasts.
-pub const NOISE: [(Kind, f64, u64); 13] = [
-    (UserXid, 0.1, 1),
-    (ForgedXid, 0.01, 1),
-    (CorrectedEcc, 0.05, 1),
-    (PowerCap, 0.02, 900),
-    (HotSpell, 0.02, 480),
-    (Reload, 0.05, 400),
-    (DriverStall, 0.02, 50),
-    (LinkDrop, 0.01, 50),
-    (MountStall, 0.03, 50),
-    (CommandBlip, 0.02, 50),
-    (NoNvml, 0.005, 3600),
-    (NoKernelLog, 0.005, 3600),
-    (BrokenCommand, 0.005, 3600),
+#[derive(Clone, Copy)]
+pub enum Length {
+    UpTo(u64),
+    /// Half end within 9 s, one in 20 lasts over a minute, and one in 500 over a quarter of an hour.
+    LongTail,
+}
+
+use Length::*;
+
+/// Episodes on healthy nodes: how many per node and day, and how many seconds one lasts.
+pub const NOISE: [(Kind, f64, Length); 13] = [
+    (UserXid, 0.1, UpTo(1)),
+    (ForgedXid, 0.01, UpTo(1)),
+    (CorrectedEcc, 0.05, UpTo(1)),
+    (PowerCap, 0.02, UpTo(900)),
+    (HotSpell, 0.02, UpTo(480)),
+    (Reload, 0.05, UpTo(400)),
+    (DriverStall, 0.02, LongTail),
+    (LinkDrop, 0.01, LongTail),
+    (MountStall, 0.03, LongTail),
+    (CommandBlip, 0.02, LongTail),
+    (NoNvml, 0.005, LongTail),
+    (NoKernelLog, 0.005, UpTo(3600)),
+    (BrokenCommand, 0.005, UpTo(3600)),
 ];
+
+/// The shared file system hangs on every node at once: on which day, and for how many minutes.
+pub const SHARED_STALLS: [(u64, u64); 4] = [(3, 2), (9, 8), (16, 20), (23, 45)];
+
+impl Length {
+    fn draw(self, random: &mut fastrand::Rng) -> u64 {
+        match self {
+            UpTo(longest) => random.u64(1..=longest),
+            // Pareto's distribution.
+            LongTail => (5.0 * (1.0 - random.f64()).powf(-1.0 / 1.2)).min(DAY as f64) as u64,
+        }
+    }
+}
 
 const HOURS: u64 = 2 * 3600;
 
 /// Each fault, what its drain reason must say, and within how many seconds. A tool failure and an
 /// outage of the controller may both stand in the way.
-pub const FAULTS: [(Kind, &str, u64); 10] = [
+pub const FAULTS: [(Kind, &str, u64); 11] = [
     (LostGpu, "GPU 3 (0000:38:00) is lost", HOURS),
     (FatalXid, "Xid 79", HOURS),
     (UncorrectableEcc, "uncorrectable ECC", HOURS),
@@ -66,6 +90,7 @@ pub const FAULTS: [(Kind, &str, u64); 10] = [
     (PortSlow, "ib3 (mlx5_ib3) runs at 200", HOURS),
     (HungMount, "/home", HOURS),
     (Slow, "GB/s at", 3 * DAY),
+    (DriverMismatch, "it worked here before", HOURS),
 ];
 
 #[derive(Clone, Copy, Debug)]
@@ -91,13 +116,21 @@ pub fn draw(fault: Option<Kind>, days: u64, random: &mut fastrand::Rng) -> Vec<E
     };
     let mut episodes = Vec::new();
     for day in 0..days {
-        for (kind, daily, longest) in NOISE {
+        for (kind, daily, length) in NOISE {
             if random.f64() < daily {
                 let start = moment(random, day);
-                let end = Some(start + random.u64(1..=longest));
+                let end = Some(start + length.draw(random));
                 episodes.push(Episode { kind, start, end });
             }
         }
+    }
+    for (day, minutes) in SHARED_STALLS.into_iter().filter(|(day, _)| *day < days) {
+        let start = START + day * DAY;
+        episodes.push(Episode {
+            kind: SharedStall,
+            start,
+            end: Some(start + minutes * 60),
+        });
     }
     let day = random.u64(..days - 4);
     let (start, end) = (moment(random, day), None);

@@ -6,7 +6,6 @@ use gpuwarden_policy::bandwidth::Plan;
 use gpuwarden_policy::config::Config;
 use gpuwarden_policy::finding::Finding;
 use gpuwarden_policy::gpu::{self, End, nvml};
-use gpuwarden_policy::health::Memory;
 use gpuwarden_policy::host_check::{Answer, judge_path, mounted_at};
 use gpuwarden_policy::machine::{Hardware, Nic};
 use gpuwarden_policy::nccl::TextParser;
@@ -18,6 +17,7 @@ use crate::episodes::{Episode, Kind};
 pub struct Machine {
     pub episodes: Vec<Episode>,
     random: fastrand::Rng,
+    memory: (gpu::Memory, kernel_log::Cursor, network::Memory),
 }
 
 /// One moment on one node.
@@ -30,23 +30,27 @@ struct Moment<'a> {
 impl Machine {
     pub fn new(mut episodes: Vec<Episode>, random: fastrand::Rng) -> Machine {
         episodes.sort_by_key(|episode| episode.start);
-        Machine { episodes, random }
+        Machine {
+            episodes,
+            random,
+            memory: Default::default(),
+        }
     }
 
     pub fn fault(&self) -> Option<&Episode> {
         self.episodes.iter().find(|episode| episode.end.is_none())
     }
 
-    pub fn survey(&self, config: &Config, memory: &mut Memory, now: u64) -> Vec<Finding> {
+    pub fn survey(&mut self, config: &Config, now: u64) -> Vec<Finding> {
         let episodes = &self.episodes[..self.episodes.partition_point(|e| e.start <= now)];
         let moment = Moment {
             episodes,
             config,
             now,
         };
-        let mut findings = moment.gpus(&mut memory.gpu);
-        findings.extend(moment.kernel_log(&mut memory.kernel_log));
-        findings.extend(moment.port(&mut memory.network));
+        let mut findings = moment.gpus(&mut self.memory.0);
+        findings.extend(moment.kernel_log(&mut self.memory.1));
+        findings.extend(moment.port(&mut self.memory.2));
         findings.extend([moment.mount(), moment.command()]);
         findings
     }
@@ -121,6 +125,11 @@ impl Moment<'_> {
     fn gpus(&self, memory: &mut gpu::Memory) -> Vec<Finding> {
         let settings = &self.config.settings.gpu;
         let end = match () {
+            () if self.has(DriverMismatch) => End::Refused(gpu::Refusal {
+                call: "nvmlInit".into(),
+                code: nvml::ERROR_LIB_RM_VERSION_MISMATCH,
+                text: "mismatch".into(),
+            }),
             () if self.has(NoNvml) => End::Broken("no library".into()),
             () if self.has(DriverStall) || self.has(HungDriver) => End::TimedOut {
                 call: gpu::Call::default(),
@@ -210,7 +219,7 @@ impl Moment<'_> {
     }
 
     fn mount(&self) -> Finding {
-        let answer = match self.has(MountStall) || self.has(HungMount) {
+        let answer = match self.has(MountStall) || self.has(SharedStall) || self.has(HungMount) {
             true => Answer::Hung,
             false => Answer::Mount(mounted_at("9 1 0:5 / /home rw - nfs4 srv:/ rw", "/home")),
         };

@@ -76,7 +76,7 @@ fn a_gpu_that_goes_within_a_boot_is_a_hard_failure_until_forgiven() {
     let mut leased = node.clone();
     leased.lease_stopping("site");
     assert_eq!(leased.check(), ["fail lost"]);
-    node.memory.forgive();
+    node.memory.restart_counts();
     assert_eq!(node.check(), PASS);
 }
 

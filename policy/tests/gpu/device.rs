@@ -12,7 +12,7 @@ fn an_uncorrectable_error_counts_once_even_at_first_sight() {
     let mut node = Node::new();
     set_ecc(&mut node, 2, 40);
     assert_eq!(node.check(), ECC);
-    node.memory.forgive();
+    node.memory.restart_counts();
     assert_eq!(node.check(), PASS);
     set_ecc(&mut node, 3, 41);
     assert_eq!(
@@ -126,7 +126,7 @@ fn link_errors_warn_by_their_steady_growth_alone() {
         };
         let mut noisy = after(&[0, limit - 1, 1]);
         assert_eq!(noisy.check(), warning(code));
-        noisy.memory.forgive();
+        noisy.memory.restart_counts();
         assert_eq!(noisy.check(), PASS);
         assert_eq!(after(&[0, limit - 2, 1]).check(), PASS, "under the limit");
         assert_eq!(after(&[9 * limit, 1, 1]).check(), PASS, "an old count");

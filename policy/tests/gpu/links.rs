@@ -25,7 +25,7 @@ fn a_link_that_goes_down_fails_until_the_site_accepts_it() {
     let mut node = with_a_link_gone();
     assert_eq!(node.check(), ["fail nvlink-down"]);
     assert_eq!(node.clone().configure("nvlinks = 17").check(), PASS);
-    node.memory.forgive();
+    node.memory.restart_counts();
     assert_eq!(node.check(), warning("nvlink-uneven"));
     assert_eq!(node.configure("nvlinks = 18").check(), ["fail nvlink-down"]);
 }

@@ -37,7 +37,7 @@ fn live_through(node: &mut Node, happening: &Happening) -> Vec<Finding> {
             (gpu.ecc_uncorrectable_volatile, gpu.pcie_replays) = (Some(0), Some(0));
             node.reload();
         }
-        Happening::Forgiven => node.memory.forgive(),
+        Happening::Forgiven => node.memory.restart_counts(),
         Happening::Unwatched(seconds) => node.now += seconds,
         Happening::ClockSetBack(seconds) => node.now -= seconds,
         Happening::Throttled(bits) => gpu.clock_reasons = Some(bits),

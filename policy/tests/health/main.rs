@@ -1,13 +1,9 @@
 //! The passive checks of host, network and commands, and the policy that follows from any check.
 
 mod commands;
-mod controller;
 mod hardware;
 mod host;
-mod metrics;
 mod network;
-mod stalled;
-mod warden;
 
 use gpuwarden_policy::config::{Config, Source};
 use gpuwarden_policy::finding::Finding;

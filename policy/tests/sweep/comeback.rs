@@ -3,10 +3,10 @@ use gpuwarden_policy::fleet::{Evidence, Trial};
 
 use crate::model::*;
 
-const SLOW: &str = "gpuwarden: sweep: all_gather 160 GB/s at 8 GiB, limit 250, paired with n2";
+const SLOW: Option<&str> = Some("below-limit");
 
 /// Of n0, whose own checks pass.
-fn objection(reason: &str, change: impl Fn(&mut Trial)) -> Option<&'static str> {
+fn objection(code: Option<&str>, change: impl Fn(&mut Trial)) -> Option<&'static str> {
     let mut fleet = Fleet::new(6, 6, 0);
     fleet.field.is_retest = true;
     let sweep = fleet.sweep_with(|trial| {
@@ -18,7 +18,7 @@ fn objection(reason: &str, change: impl Fn(&mut Trial)) -> Option<&'static str> 
             change(trial);
         }
     });
-    Evidence::new(&fleet.field, &sweep.trials).objection_to_return("n0", reason)
+    Evidence::new(&fleet.field, &sweep.trials).objection_to_return("n0", code)
 }
 
 #[test]
@@ -58,11 +58,11 @@ fn a_node_whose_fault_comes_and_goes_stays_drained() {
 #[test]
 fn a_retest_that_does_not_measure_what_drained_the_node_does_not_return_it() {
     let drained = Fleet::new(8, 8, 0).with(&[(0, Fault::Rail(3))]).sweep();
-    let rail = format!("gpuwarden: sweep: {}", drained.findings[0].fact());
-    assert_eq!(objection(&rail, |_| {}), None);
+    let rail = Some(&*drained.findings[0].code);
+    assert_eq!(objection(rail, |_| {}), None);
     let no_rails = |trial: &mut Trial| trial.rails.clear();
     assert_eq!(
-        objection(&rail, no_rails),
+        objection(rail, no_rails),
         Some("its rails were not measured")
     );
     assert_eq!(objection(SLOW, no_rails), None);
@@ -73,6 +73,5 @@ fn a_retest_that_does_not_measure_what_drained_the_node_does_not_return_it() {
         Some("no limit applied to its speed")
     );
     // That one is for the node's own checks to measure.
-    let local = "gpuwarden: all_reduce 400 GB/s at 8 GiB, limit 430";
-    assert_eq!(objection(local, no_limit), None);
+    assert_eq!(objection(None, no_limit), None);
 }

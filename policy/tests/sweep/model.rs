@@ -187,6 +187,8 @@ impl Fleet {
             curve: Vec::new(),
             checks: Vec::new(),
             checks_expire_at: Vec::new(),
+            snoozes: Vec::new(),
+            ended_at: 0,
         }
     }
 

@@ -1,5 +1,6 @@
 //! `gpuwarden sweep`.
 
+mod drains;
 mod faults;
 mod lifecycle;
 mod scheduling;
@@ -12,7 +13,7 @@ fn config(more: &str) -> String {
     format!("{}{more}", gpuwarden_tests::lab::FLEET)
 }
 
-fn fleet(gpu_nodes: usize, nodes_per_switch: Option<usize>, config: String) -> Cluster {
+pub fn fleet(gpu_nodes: usize, nodes_per_switch: Option<usize>, config: String) -> Cluster {
     let cluster = Cluster::start(Setup {
         gpu_nodes,
         nodes_per_switch,
@@ -47,6 +48,6 @@ fn briefs(report: &Value) -> Vec<String> {
         .collect()
 }
 
-fn drained(cluster: &Cluster) -> String {
+pub fn drained(cluster: &Cluster) -> String {
     cluster.controller.ok("sinfo -h -p gpu -t drain -o %N")
 }

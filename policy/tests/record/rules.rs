@@ -1,91 +1,10 @@
-use gpuwarden_policy::config::Drain;
-use gpuwarden_policy::drain::Decision;
-use gpuwarden_policy::finding::{Finding, Verdict};
-use gpuwarden_policy::health::{Snooze, Warden};
+use gpuwarden_policy::finding::{Advice, Finding, Remedy, Verdict};
 use gpuwarden_policy::node_state::NodeState;
+use gpuwarden_policy::record::{Decision, Input, Objection, Record, Stage};
 use proptest::prelude::*;
 
-use crate::controller::Table;
-use crate::{config, refused};
-
-pub struct Node {
-    pub warden: Warden,
-    pub slurm: Table,
-    pub policy: Drain,
-    pub now: u64,
-}
-
-pub fn node(keys: &str) -> Node {
-    let slurm = Table::default();
-    slurm.set("n1", "idle", "none");
-    Node {
-        warden: Warden::default(),
-        slurm,
-        policy: config(&format!("[drain]\ndry_run = false\n{keys}"))
-            .settings
-            .drain,
-        now: 1_800_000_000,
-    }
-}
-
-impl Node {
-    /// One health check, five minutes after the last.
-    pub fn run(&mut self, findings: &[Finding]) -> Decision {
-        self.now += 300;
-        self.warden
-            .observe(findings.to_vec(), &self.policy, self.now);
-        self.warden
-            .act(&self.slurm, None, true, &self.policy, self.now)
-    }
-
-    /// Whether the node is drained after each run.
-    fn runs(&mut self, findings: &[fn() -> Finding]) -> Vec<bool> {
-        let one = |finding: &fn() -> Finding| {
-            self.run(&[finding()]);
-            self.slurm.reason().is_some()
-        };
-        findings.iter().map(one).collect()
-    }
-
-    fn resume(&self) {
-        self.slurm.set("n1", "idle", "none");
-    }
-
-    fn snooze(&mut self, what: &str, seconds: u64) {
-        let (what, until) = (what.parse().unwrap(), self.now + seconds);
-        let snooze = Snooze {
-            what,
-            until,
-            note: String::new(),
-        };
-        self.warden.history.snooze(snooze, self.now);
-    }
-}
-
-fn mount(verdict: Verdict, code: &str) -> Finding {
-    Finding::new("host", verdict, code, "is not mounted").about("/scratch")
-}
-
-pub fn bad() -> Finding {
-    mount(Verdict::Fail, "not-mounted")
-}
-
-pub fn good() -> Finding {
-    mount(Verdict::Pass, "mounted")
-}
-
-fn unsure() -> Finding {
-    mount(Verdict::Error, "cannot-tell")
-}
-
-fn xid() -> Finding {
-    let finding = Finding::new("kernel-log", Verdict::Fail, "xid-79", "Xid 79");
-    finding.about("0000:18:00").hard().event()
-}
-
-fn quiet() -> Finding {
-    Finding::new("kernel-log", Verdict::Pass, "quiet", "nothing new")
-}
+use crate::node::*;
+use crate::refused;
 
 #[test]
 fn a_soft_failure_drains_only_when_the_next_run_sees_it_too() {
@@ -98,7 +17,7 @@ fn a_soft_failure_must_last_as_long_as_the_config_says() {
     let mut node = node("confirm_after = '11m'");
     assert_eq!(node.runs(&[bad]), [false]);
     assert_eq!(
-        node.warden.watch.confirmation_in(&node.policy, node.now),
+        node.record.next_look_in(&node.settings, node.now),
         Some(660)
     );
     assert_eq!(node.runs(&[bad, bad, bad]), [false, false, true]);
@@ -145,47 +64,215 @@ fn after_a_resume_a_lasting_failure_is_confirmed_afresh() {
 }
 
 #[test]
-fn an_event_is_owed_while_the_controller_is_away_or_the_node_in_transit() {
+fn an_event_is_owed_while_the_controller_is_away_or_slurm_takes_the_node_to_be_off() {
     let mut node = node("");
-    node.slurm.answers.set(Some(0));
+    node.slurm.answers = Some(0);
     assert!(matches!(node.run(&[xid()]), Decision::Withheld { .. }));
-    node.slurm.answers.set(None);
-    node.slurm.set("n1", "idle+powering_up", "none");
+    node.slurm.answers = None;
+    node.slurm.set("n1", "idle+powering_down", "none");
     assert!(matches!(node.run(&[quiet()]), Decision::HandsOff { .. }));
     node.resume();
     assert_eq!(node.runs(&[quiet]), [true]);
 }
 
 #[test]
-fn an_owed_event_lapses_after_a_day_or_with_a_snooze() {
-    for lapse in [
-        |n: &mut Node| n.now += 86_400,
-        |n: &mut Node| n.snooze("kernel-log:xid-79", 400),
-    ] {
+fn an_event_stays_open_for_months_until_its_remedy_or_an_administrator_closes_it() {
+    type Change = fn(&mut Node);
+    let changes: [(Change, bool); 6] = [
+        (|node| node.now += 90 * 86_400, true),
+        (
+            |node| _ = node.run_with(&[], |run| run.reset_gpus = vec!["GPU-b".into()]),
+            true,
+        ),
+        (
+            |node| _ = node.run_with(&[xid()], |run| run.reset_gpus = vec!["GPU-a".into()]),
+            false,
+        ),
+        (|node| node.boot += 1, false),
+        (|node| node.snooze("kernel-log:xid-48", 400), false),
+        (
+            |node| {
+                _ = node.tell(Input::Undrain {
+                    findings: Vec::new(),
+                    force: true,
+                })
+            },
+            false,
+        ),
+    ];
+    for (change, drains) in changes {
         let mut node = node("");
-        node.slurm.answers.set(Some(0));
+        node.slurm.answers = Some(0);
         node.run(&[xid()]);
-        lapse(&mut node);
-        node.slurm.answers.set(None);
-        assert_eq!(node.runs(&[quiet, quiet]), [false; 2]);
+        change(&mut node);
+        node.slurm.answers = None;
+        assert_eq!(node.runs(&[quiet, quiet]), [drains; 2]);
     }
 }
 
 #[test]
-fn what_happened_in_a_dry_run_or_an_administrators_hands_does_not_drain_later() {
+fn a_dry_run_or_an_administrators_hands_only_delay_a_drain() {
     for state in ["idle+drain", "down", "idle+maintenance", "idle"] {
         let mut node = node("");
-        node.policy.dry_run = state == "idle";
+        node.settings.dry_run = state == "idle";
         node.slurm.set("n1", state, "ticket 7");
-        node.run(&[xid()]);
-        assert_eq!(
-            node.slurm.nodes.borrow()["n1"],
-            NodeState::new(state, "ticket 7")
-        );
+        node.runs(&[xid, quiet]);
+        assert_eq!(node.slurm.nodes["n1"], NodeState::new(state, "ticket 7"));
+        assert_eq!(node.record.stage(), Stage::Suspect);
         node.resume();
-        node.policy.dry_run = false;
-        assert_eq!(node.runs(&[quiet, quiet]), [false; 2], "{state}");
+        node.settings.dry_run = false;
+        assert_eq!(node.runs(&[quiet]), [true], "{state}");
     }
+}
+
+#[test]
+fn a_return_closes_only_the_faults_that_the_reason_told_of() {
+    let other_gpu = || xid().about("0000:28:00");
+    let same_gpu = || Finding {
+        code: "xid-95".into(),
+        ..xid()
+    };
+    for (together, later, drains_again) in [
+        (true, other_gpu as fn() -> Finding, false),
+        (false, other_gpu, true),
+        (false, same_gpu, false),
+    ] {
+        let mut node = node("");
+        node.run(&[xid(), if together { later() } else { xid() }]);
+        assert_eq!(
+            node.slurm.reason().unwrap().ends_with("(+1 more)"),
+            together
+        );
+        node.run(&[later()]);
+        node.resume();
+        assert_eq!(node.runs(&[quiet]), [drains_again]);
+    }
+}
+
+#[test]
+fn an_event_that_comes_again_after_its_remedy_is_a_new_one() {
+    let mut node = node("");
+    node.run(&[xid()]);
+    node.boot += 1;
+    node.resume();
+    assert_eq!(node.runs(&[xid]), [true]);
+}
+
+#[test]
+fn a_drain_stays_ours_whatever_is_appended_to_its_reason_and_when_the_record_is_lost() {
+    let mut node = node("auto_undrain = true\nundrain_passes = 2");
+    node.runs(&[bad, bad]);
+    let (since, reason) = (node.now, node.slurm.reason().unwrap() + " : reboot issued");
+    node.slurm.set("n1", "down+drain+reboot_issued", &reason);
+    node.boot += 1;
+    node.runs(&[good]);
+    assert_eq!(node.record.own_drain().unwrap().since, since);
+    node.slurm.set("n1", "idle+drain", &reason);
+    assert_eq!(node.runs(&[good]), [false]);
+
+    node.runs(&[bad, bad]);
+    node.record = Record::default();
+    assert_eq!(node.runs(&[good, good, good]), [true; 3]);
+    assert_eq!(node.record.stage(), Stage::Drained);
+}
+
+#[test]
+fn what_others_wrote_in_a_reason_stays_behind_ours() {
+    let mut node = node("");
+    node.slurm.set("n1", "mixed+reboot_requested", "new kernel");
+    node.runs(&[bad, bad, xid]);
+    assert_eq!(
+        node.slurm.reason().unwrap(),
+        "gpuwarden: 0000:18:00 Xid 48 (+1 more) : new kernel"
+    );
+}
+
+#[test]
+fn a_pending_reboot_that_lifts_our_drain_closes_nothing() {
+    let mut node = node("");
+    node.slurm.set("n1", "mixed+reboot_requested", "none");
+    node.run(&[xid().diagnose(Advice::hardware(Remedy::Replace, "Replace it."))]);
+    node.boot += 1;
+    node.resume();
+    assert_eq!(node.runs(&[quiet]), [true]);
+}
+
+#[test]
+fn a_withheld_soft_fault_is_measured_again_before_it_drains() {
+    for (verdict, code) in [
+        (Verdict::Pass, "within-limit"),
+        (Verdict::Error, "crash"),
+        (Verdict::Fail, "below-limit"),
+    ] {
+        let mut node = node("max_nodes = 1");
+        node.slurm.set("n2", "idle+drain", "gpuwarden: theirs");
+        node.measure(Verdict::Fail, "below-limit");
+        node.run(&[]);
+        assert!(!node.record.wants_measurement("bandwidth"));
+        node.slurm.set("n2", "idle", "none");
+        assert_eq!(node.runs(&[quiet, quiet]), [false; 2]);
+        assert!(node.record.wants_measurement("bandwidth"));
+        node.measure(verdict, code);
+        assert_eq!(node.slurm.reason().is_some(), verdict == Verdict::Fail);
+        assert_eq!(
+            node.record.open_faults().count(),
+            usize::from(verdict != Verdict::Pass)
+        );
+        assert!(!node.record.wants_measurement("bandwidth"));
+    }
+}
+
+#[test]
+fn a_check_that_cannot_run_fails_only_if_it_worked_here_and_jobs_are_stopped_too() {
+    let mut node = node("");
+    assert_eq!(node.measure(Verdict::Error, "hang"), Decision::None);
+    node.measure(Verdict::Pass, "within-limit");
+    assert_eq!(node.measure(Verdict::Error, "no-library"), Decision::None);
+    let hang = Finding::new("bandwidth", Verdict::Error, "hang", "").stops_jobs();
+    assert_eq!(
+        node.record
+            .fail_if_it_worked_before(hang, "changed")
+            .verdict,
+        Verdict::Error
+    );
+    assert!(matches!(
+        node.measure(Verdict::Error, "hang"),
+        Decision::Drain {
+            budget: Some(_),
+            ..
+        }
+    ));
+}
+
+#[test]
+fn a_stall_must_last_longer_unless_the_site_has_chosen_its_own_time() {
+    let hung = || bad().diagnose(Advice::peer("See to the server."));
+    for (keys, runs) in [
+        ("", 7),
+        ("confirm_after = '2m'", 2),
+        ("confirm_peer_after = '10m'", 3),
+    ] {
+        let drained = node(keys).runs(&[hung as fn() -> Finding; 8]);
+        assert_eq!(drained.iter().position(|is| *is), Some(runs - 1), "{keys}");
+    }
+    let mut node = node("");
+    node.run(&[hung()]);
+    assert_eq!(node.record.next_look_in(&node.settings, node.now), Some(60));
+    node.run(&[hung()]);
+    assert_eq!(node.record.next_look_in(&node.settings, node.now), None);
+}
+
+#[test]
+fn a_servers_fault_drains_three_nodes_and_the_rest_only_after_hours() {
+    let hung = || bad().diagnose(Advice::peer("See to the server."));
+    let mut node = node("confirm_after = '1s'\nmax_nodes = 9");
+    for other in ["n2", "n3", "n4"] {
+        node.slurm
+            .set(other, "idle+drain", "gpuwarden: /scratch is not mounted");
+    }
+    assert_eq!(node.runs(&[hung, hung, hung]), [false; 3]);
+    node.now += 6 * 3600;
+    assert_eq!(node.runs(&[hung]), [true]);
 }
 
 #[test]
@@ -255,12 +342,8 @@ fn hard_faults_foreign_reasons_and_failed_restores_stay_drained() {
 
     let mut leased = node("auto_undrain = true\nundrain_passes = 1");
     leased.runs(&[bad, bad]);
-    leased
-        .warden
-        .observe(vec![good()], &leased.policy, leased.now);
-    leased
-        .warden
-        .act(&leased.slurm, None, false, &leased.policy, leased.now);
+    leased.is_restored = false;
+    leased.runs(&[good]);
     assert!(leased.slurm.reason().is_some());
 }
 
@@ -279,8 +362,11 @@ fn a_repeat_offender_stays_drained_however_long_it_waits() {
 fn a_hard_fault_replaces_our_lesser_reason() {
     let mut node = node("");
     node.runs(&[bad, bad, xid, bad]);
-    assert_eq!(node.slurm.reason().unwrap(), "gpuwarden: 0000:18:00 Xid 79");
-    assert_eq!(node.warden.history.drains.len(), 1);
+    assert_eq!(
+        node.slurm.reason().unwrap(),
+        "gpuwarden: 0000:18:00 Xid 48 (+1 more)"
+    );
+    assert_eq!(node.record.drains.len(), 1);
 }
 
 #[test]
@@ -288,15 +374,12 @@ fn a_drain_that_overran_the_budget_is_taken_back_even_if_the_recount_failed() {
     for answers in [None, Some(2), Some(3)] {
         let mut node = node("max_nodes = 1");
         node.run(&[bad()]);
-        node.slurm.rivals.set(1);
-        node.slurm.answers.set(answers);
+        node.slurm.rivals = 1;
+        node.slurm.answers = answers;
         assert_eq!(node.runs(&[bad]), [answers.is_some()]);
-        node.slurm.answers.set(None);
+        node.slurm.answers = None;
         assert!(matches!(node.run(&[bad()]), Decision::Withheld { .. }));
-        assert_eq!(
-            (node.slurm.reason(), node.warden.history.drains.len()),
-            (None, 0)
-        );
+        assert_eq!((node.slurm.reason(), node.record.drains.len()), (None, 0));
     }
 }
 
@@ -304,9 +387,9 @@ fn a_drain_that_overran_the_budget_is_taken_back_even_if_the_recount_failed() {
 fn a_drain_whose_recount_failed_is_ours_if_there_was_room() {
     let mut node = node("auto_undrain = true\nundrain_passes = 1");
     node.run(&[bad()]);
-    node.slurm.answers.set(Some(2));
+    node.slurm.answers = Some(2);
     node.run(&[bad()]);
-    node.slurm.answers.set(None);
+    node.slurm.answers = None;
     assert_eq!(node.runs(&[bad, good]), [true, false]);
 }
 
@@ -330,7 +413,7 @@ fn a_site_can_make_a_failure_a_warning_and_a_warning_a_soft_failure() {
         let mut node = node(&format!("warn_only = ['{selector}']"));
         assert_eq!(node.runs(&[bad, || bad().hard()]), [false; 2]);
         assert_eq!(
-            Verdict::of(&node.warden.watch.latest["host"].findings),
+            Verdict::of(&node.record.passive["host"].findings),
             Verdict::Warn
         );
     }
@@ -361,24 +444,47 @@ fn undrain_wants_a_real_pass_of_what_failed() {
     node.runs(&[bad, bad]);
     let put_off = Finding::new("host", Verdict::Skip, "any-reason", "not now").about("/scratch");
     let elsewhere = unsure().about("/home");
-    for (findings, objects) in [
-        (vec![good(), elsewhere], false),
-        (vec![good(), xid()], true),
-        (vec![bad()], true),
-        (vec![unsure()], true),
-        (vec![put_off], true),
+    for (findings, objection) in [
+        (vec![good(), elsewhere], None),
+        (vec![bad()], Some(Objection::CheckFails)),
+        (vec![unsure()], Some(Objection::CannotTell)),
+        (vec![put_off], Some(Objection::CannotTell)),
         // The site has taken the mount out of its config.
-        (vec![], false),
+        (vec![], None),
     ] {
         assert_eq!(
-            node.warden.objects_to_return(&findings),
-            objects,
+            node.record.objection(&findings, true, true),
+            objection,
             "{findings:?}"
         );
     }
     node.snooze("host", 100);
-    let snoozed = node.warden.temper(bad(), &node.policy, node.now);
-    assert!(!node.warden.objects_to_return(&[snoozed]));
+    let snoozed = node.record.classify(bad(), &node.settings, node.now);
+    assert_eq!(node.record.objection(&[snoozed], false, true), None);
+}
+
+#[test]
+fn undrain_wants_an_events_remedy_or_force() {
+    for (remedy, force, returns) in [
+        (Remedy::ResetGpu, false, false),
+        (Remedy::ResetGpu, true, true),
+        (Remedy::None, false, true),
+    ] {
+        let mut node = node("");
+        node.run(&[xid().diagnose(Advice::hardware(remedy, "See to it."))]);
+        node.tell(Input::Undrain {
+            findings: vec![quiet()],
+            force,
+        });
+        assert_eq!(node.runs(&[quiet]), [!returns]);
+        assert_eq!(
+            node.record
+                .events
+                .iter()
+                .any(|event| event.kind.name() == "forced"),
+            force
+        );
+    }
 }
 
 proptest! {
@@ -390,7 +496,7 @@ proptest! {
         for pick in picks {
             node.runs(&[[bad, good, unsure, quiet][pick], good]);
         }
-        prop_assert_eq!(node.slurm.calls.get(), 0);
+        prop_assert_eq!(node.slurm.calls, 0);
     }
 
     #[test]
@@ -403,15 +509,5 @@ proptest! {
             node.run(&[[bad, good, unsure, quiet, xid][*pick]()]);
             prop_assert!(at < before || node.slurm.reason().as_deref() == Some("mine"));
         }
-    }
-
-    #[test]
-    fn the_state_reads_back_as_it_was_stored(picks in prop::collection::vec(0..5usize, 0..10)) {
-        let mut node = node("");
-        node.snooze("network:rdma3", 100_000);
-        picks.iter().for_each(|pick| _ = node.run(&[[bad, good, unsure, quiet, xid][*pick]()]));
-        let Warden { watch, history } = node.warden;
-        let text = serde_json::to_string(&(&watch, &history)).unwrap();
-        prop_assert_eq!((watch, history), serde_json::from_str(&text).unwrap());
     }
 }

@@ -1,23 +1,27 @@
-use gpuwarden_policy::config::Drain;
-use gpuwarden_policy::drain::{Budget, Decision, decide, reason};
+use gpuwarden_policy::config::{Budget, DrainSettings};
 use gpuwarden_policy::finding::{Finding, Verdict};
 use gpuwarden_policy::node_state::parse_sinfo;
+use gpuwarden_policy::record::{Decision, Fault, Input, Origin, reason};
 use proptest::prelude::*;
+
+use crate::node::node;
 
 fn failure() -> Finding {
     Finding::new("bandwidth", Verdict::Fail, "below-limit", "slow")
 }
 
-fn policy(max_nodes: usize) -> Drain {
-    Drain {
+fn policy(max_nodes: usize) -> DrainSettings {
+    DrainSettings {
         dry_run: false,
         max_nodes: Budget::Nodes(max_nodes),
-        ..Drain::default()
+        ..DrainSettings::default()
     }
 }
 
-fn decision(sinfo: &str, findings: &[Finding], policy: &Drain) -> Decision {
-    decide("n1", findings, policy, || Ok(parse_sinfo(sinfo)))
+fn decision(sinfo: &str, findings: &[Finding], policy: &DrainSettings) -> Decision {
+    let mut node = node("");
+    (node.settings, node.slurm.nodes) = (policy.clone(), parse_sinfo(sinfo));
+    node.tell(Input::Confirmed(Origin::Active, findings.to_vec()))
 }
 
 fn drains(sinfo: &str) -> bool {
@@ -28,20 +32,25 @@ fn drains(sinfo: &str) -> bool {
 }
 
 #[test]
-fn only_a_node_in_ordinary_use_is_drained() {
+fn only_a_node_that_can_be_given_jobs_is_drained() {
     for state in [
         "idle",
         "allocated",
         "mixed+planned",
         "idle+cloud",
         "IDLE+RESERVED",
+        "mixed+reboot_requested",
+        "allocated+power_down",
+        "idle+powering_up",
+        "unknown",
     ] {
         assert!(drains(&format!("n1|{state}|none")), "{state}");
     }
     for state in [
         "down",
         "idle+maintenance",
-        "idle+reboot_requested",
+        "down+reboot_issued",
+        "idle+powered_down",
         "idle+drain",
         "idle+fail",
         "idle+novel",
@@ -76,7 +85,7 @@ fn a_share_of_a_small_cluster_still_allows_a_drain() {
 #[test]
 fn a_hard_fault_leads_the_reason_and_needs_no_budget() {
     let hard = Finding::new("bandwidth", Verdict::Fail, "wrong-values", "wrong").hard();
-    let reason = "gpuwarden: wrong".to_owned();
+    let reason = "gpuwarden: wrong (+1 more)".to_owned();
     assert_eq!(
         decision("n1|idle|", &[failure(), hard], &policy(0)),
         Decision::Drain {
@@ -88,9 +97,9 @@ fn a_hard_fault_leads_the_reason_and_needs_no_budget() {
 
 #[test]
 fn an_unreadable_state_withholds_the_drain() {
-    let decision = decide("n1", &[failure().hard()], &policy(9), || {
-        anyhow::bail!("timed out")
-    });
+    let mut node = node("");
+    node.slurm.answers = Some(0);
+    let decision = node.run(&[failure().hard()]);
     assert!(matches!(decision, Decision::Withheld { .. }));
 }
 
@@ -102,19 +111,22 @@ proptest! {
         verdicts in prop::collection::vec(prop::sample::select(&[Verdict::Skip, Verdict::Pass, Verdict::Warn, Verdict::Error][..]), 0..5)
     ) {
         let findings: Vec<_> = verdicts.iter().map(|v| Finding::new("c", *v, "x", "m").hard()).collect();
-        prop_assert_eq!(decide("n1", &findings, &policy(9), || panic!("asked")), Decision::None);
+        let mut node = node("");
+        prop_assert_eq!((node.run(&findings), node.slurm.calls), (Decision::None, 0));
     }
 
     #[test]
     fn a_soft_failure_drains_only_in_earnest_and_within_the_budget(owned in 0..5usize, most in 0..5usize, dry_run: bool) {
         let others: String = (0..owned).map(|i| format!("\nx{i}|idle+drain|gpuwarden: slow")).collect();
-        let decision = decision(&format!("n1|idle|{others}"), &[failure()], &Drain { dry_run, ..policy(most) });
+        let decision = decision(&format!("n1|idle|{others}"), &[failure()], &DrainSettings { dry_run, ..policy(most) });
         prop_assert_eq!(matches!(decision, Decision::Drain { .. }), !dry_run && owned < most);
     }
 
     #[test]
-    fn a_reason_is_one_short_line_that_we_recognise_as_ours(fact in "(?s).{0,400}") {
-        let reason = reason(&fact);
+    fn a_reason_is_one_short_line_that_we_recognise_as_ours(fact in "(?s).{0,400}", is_sweep: bool, others in 0..200usize) {
+        let (finding, origin) = (Finding { message: fact, ..failure() }, if is_sweep { Origin::Sweep } else { Origin::Active });
+        let reason = reason::of(&Fault::new(finding, origin, 0), others);
+        prop_assert_eq!(reason::sweep_code(&reason, &["below-limit"]).is_some(), is_sweep);
         prop_assert!(reason.chars().count() <= 200 && !reason.contains(|c: char| c.is_control() || c == '"'));
         let cluster = parse_sinfo(&format!("n1|idle+drain|{reason}"));
         prop_assert_eq!(cluster["n1"].own_drain(), Some(reason.as_str()));

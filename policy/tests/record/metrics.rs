@@ -1,11 +1,11 @@
 use gpuwarden_policy::finding::{Finding, Verdict};
-use gpuwarden_policy::metrics::{Point, influx, of_health, prometheus};
+use gpuwarden_policy::metrics::{Point, influx, of_record, prometheus};
 use proptest::prelude::*;
 
-use crate::warden::{Node, bad, good, node};
+use crate::node::{Node, bad, good, node};
 
 fn samples(node: &Node) -> Vec<String> {
-    let text = prometheus(&of_health(&node.warden, &node.policy, node.now));
+    let text = prometheus(&of_record(&node.record, &node.settings, &[], node.now));
     text.lines()
         .filter_map(|l| l.strip_prefix("gpuwarden_"))
         .map(str::to_owned)
@@ -22,7 +22,7 @@ fn a_check_that_only_skips_shows_when_it_last_measured() {
     ]);
     let checks: Vec<_> = samples(&node)
         .into_iter()
-        .filter(|s| s.starts_with("check_"))
+        .filter(|s| s.starts_with("check_") && !s.contains("kernel-log") && !s.contains("stalled"))
         .collect();
     assert_eq!(
         checks,
