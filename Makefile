@@ -11,7 +11,7 @@ THREADS ?= 6
 
 PROGRAMS := gpuwarden gpuwarden-healthcheck gpuwarden-prolog gpuwarden-epilog
 PLUGIN := libspank_gpuwarden.so
-SOURCES := Cargo.toml Cargo.lock $(shell find policy host spank-plugin prolog epilog healthcheck packaging/assets -type f)
+SOURCES := Cargo.toml Cargo.lock $(shell find policy host bench checks fleet setup spank-plugin prolog epilog healthcheck packaging/assets -type f)
 
 # The private cluster makes namespaces, which takes root. Nothing is compiled as root.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
@@ -88,6 +88,7 @@ SCENARIOS = GPUWARDEN_BUILD="$(TARGET)/debug" $(CARGO) $(AS_ROOT) test --locked 
 
 test: test-build
 	$(CARGO) test --locked --workspace --exclude gpuwarden-tests
+	$(CARGO) test --locked --workspace --test layout
 ifneq ($(wildcard ../shared/corpus),)
 	$(CARGO) test --locked --workspace --exclude gpuwarden-tests --test corpus -- --ignored
 	$(SCENARIOS) --ignored recordings::
@@ -163,8 +164,8 @@ bench-judge:
 	$(CARGO) bench --locked -p gpuwarden --bench judge
 
 bench-sweep:
-	$(CARGO) bench --locked -p gpuwarden-policy --bench sweep
+	$(CARGO) bench --locked -p gpuwarden-fleet --bench sweep
 
 .PHONY: bench-stragglers
 bench-stragglers:
-	$(CARGO) bench --locked -p gpuwarden-policy --bench stragglers
+	$(CARGO) bench --locked -p gpuwarden-fleet --bench stragglers

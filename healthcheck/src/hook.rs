@@ -8,12 +8,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use gpuwarden_host::record::{self, Locked};
-use gpuwarden_host::{config, lease, lock, log, node, trust};
+use gpuwarden_checks::checker::{Checker, Round};
+use gpuwarden_checks::registry::SECTIONS;
+use gpuwarden_checks::{leases, schedule};
+use gpuwarden_host::record::Locked;
+use gpuwarden_host::{config, lease, lock, log, node, record, trust};
 use gpuwarden_policy::finding::{Finding, Verdict};
 
-use crate::checker::{Checker, Round};
-use crate::{active, detach, leases};
+use crate::detach;
 
 const DEADLINE: Duration = Duration::from_secs(50);
 
@@ -39,7 +41,7 @@ pub fn command() -> clap::Command {
 }
 
 pub fn main() -> ExitCode {
-    if let Some(code) = crate::probe::child::serve() {
+    if let Some(code) = gpuwarden_host::child::serve(crate::services::ALL) {
         return code;
     }
     let outcome = match Args::try_parse() {
@@ -78,7 +80,7 @@ fn run(args: &Args) -> Result<Verdict> {
 /// The passive checks' findings, and whether there is more to do.
 fn quick_part() -> Result<(Vec<Finding>, bool)> {
     let (deadline, node) = (Instant::now() + DEADLINE, node::name());
-    let config = config::load(None, &node)?;
+    let config = config::load(None, &node, SECTIONS)?;
     let checker = Checker::new(&config, &node).finish_by(deadline);
     let Some(locked) = Locked::try_take()? else {
         log::info("skipped: an earlier run of the passive checks has not ended");
@@ -87,8 +89,9 @@ fn quick_part() -> Result<(Vec<Finding>, bool)> {
     let Round {
         findings, record, ..
     } = checker.round(locked);
-    let is_due = |check: &active::Scheduled| check.is_due(&record).unwrap_or(true);
-    let more = checker.next_look_in(&record).is_some() || active::all(&checker).iter().any(is_due);
+    let is_due = |check: &schedule::Scheduled| check.is_due(&record).unwrap_or(true);
+    let more =
+        checker.next_look_in(&record).is_some() || schedule::all(&checker).iter().any(is_due);
     Ok((findings, more))
 }
 
@@ -99,7 +102,7 @@ fn slow_part(args: &Args, mut findings: Vec<Finding>) -> Result<Verdict> {
     };
     leases::end_stale()?;
     let node = node::name();
-    let config = config::load(None, &node)?;
+    let config = config::load(None, &node, SECTIONS)?;
     let checker = Checker::new(&config, &node);
     checker.recall(&record::read().record);
     if let Some(round) = checker.confirm(|_| {})? {
@@ -110,7 +113,7 @@ fn slow_part(args: &Args, mut findings: Vec<Finding>) -> Result<Verdict> {
     if args.no_active_checks {
         return Ok(passive);
     }
-    let active = active::all(&checker);
+    let active = schedule::all(&checker);
     Ok(active
         .iter()
         .map(|check| check.do_what_is_due())

@@ -9,9 +9,9 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use gpuwarden_policy::config::{Argv, Paths};
 use gpuwarden_policy::text::one_line;
 use gpuwarden_policy::units::Span;
+use gpuwarden_policy::values::{Argv, Paths};
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};

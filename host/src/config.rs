@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use gpuwarden_policy::config::{Config, Settings, Source};
+use gpuwarden_policy::config::{Config, SectionKind, Settings, Source};
 use gpuwarden_policy::paths;
 
 use crate::trust;
@@ -14,8 +14,8 @@ use crate::trust;
 pub const LARGEST_FILE: u64 = 4 << 20;
 
 /// The settings for `node`. A file that was asked for must exist; the standard one need not.
-pub fn load(asked_for: Option<&Path>, node: &str) -> Result<Config> {
-    Config::resolve(&sources(asked_for)?, node)
+pub fn load(asked_for: Option<&Path>, node: &str, sections: &[SectionKind]) -> Result<Config> {
+    Config::resolve(&sources(asked_for)?, node, sections)
 }
 
 pub fn sources(asked_for: Option<&Path>) -> Result<Vec<Source>> {
@@ -25,7 +25,7 @@ pub fn sources(asked_for: Option<&Path>) -> Result<Vec<Source>> {
 
 /// For refusing a job or draining the node, which a broken config must not prevent.
 pub fn settings_or_defaults(node: &str) -> Settings {
-    load(None, node)
+    load(None, node, &[])
         .map(|config| config.settings)
         .unwrap_or_default()
 }

@@ -53,12 +53,12 @@ impl Inventory {
         let mut seen = node::product();
         seen.nics = nics::with_listed(machines);
         let gpus = node::gpus_in_driver();
-        let occasion = Some((node::boot_id(), gpus));
+        let circumstances = Some((node::boot_id(), gpus));
         let is_other_machine = before.hardware.product_name != seen.product_name;
-        let is_due = gpus > 0 && (before.models_read != occasion || is_other_machine);
+        let is_due = gpus > 0 && (before.models_read != circumstances || is_other_machine);
         let models = is_due.then(gpu_models).flatten();
         let models_read = if models.is_some() {
-            occasion
+            circumstances
         } else {
             before.models_read
         };
@@ -77,5 +77,25 @@ impl Inventory {
         {
             log::error(error);
         }
+    }
+}
+
+/// `None` on a node with no NVIDIA GPU.
+pub fn read_hardware() -> Result<Option<Hardware>> {
+    if node::gpu_count()? == 0 {
+        return Ok(None);
+    }
+    Ok(Some(Hardware {
+        gpu_models: node::gpu_models(),
+        nics: nics::all(),
+        ..node::product()
+    }))
+}
+
+/// What is remembered, or else what the driver says. `None` on a node with no GPU.
+pub fn hardware(node: &str) -> Result<Option<Hardware>> {
+    match node::gpu_count()? {
+        0 => Ok(None),
+        _ => remembered(node).map_or_else(read_hardware, |known| Ok(Some(known))),
     }
 }

@@ -1,5 +1,6 @@
 //! The I/O that gpuwarden's programs share.
 
+pub mod child;
 pub mod command;
 pub mod config;
 pub mod gpu_users;

@@ -21,3 +21,17 @@ fn write(priority: c_int, message: impl Display) {
     let line = one_line(&format!("{message:#}"), 1500);
     crate::sys::syslog(priority, &CString::new(line).unwrap_or_default());
 }
+
+/// std's macro panics when nobody reads standard error, as after `2>&1 | head` or a hang-up. That
+/// would end a sweep with its jobs running. `#[macro_use]` puts this and the next in their place.
+#[macro_export]
+macro_rules! eprint {
+    ($($text:tt)*) => {{
+        _ = std::io::Write::write_fmt(&mut std::io::stderr(), format_args!($($text)*));
+    }};
+}
+
+#[macro_export]
+macro_rules! eprintln {
+    ($($text:tt)*) => { $crate::eprint!("{}\n", format_args!($($text)*)) };
+}

@@ -49,18 +49,6 @@ pub fn gpu_count() -> Result<usize> {
     Ok(0)
 }
 
-/// `None` on a node with no NVIDIA GPU.
-pub fn hardware() -> Result<Option<Hardware>> {
-    if gpu_count()? == 0 {
-        return Ok(None);
-    }
-    Ok(Some(Hardware {
-        gpu_models: gpu_models(),
-        nics: crate::nics::all(),
-        ..product()
-    }))
-}
-
 pub fn gpus_in_driver() -> usize {
     entries(GPUS).len()
 }

@@ -4,7 +4,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use gpuwarden_policy::doctor::Opening;
 
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
@@ -52,4 +51,11 @@ pub fn opening(path: &Path) -> std::io::Result<Option<Opening>> {
         return Ok(Some(Opening { how, fix }));
     }
     Ok(None)
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Opening {
+    pub how: String,
+    /// The command that closes it.
+    pub fix: String,
 }

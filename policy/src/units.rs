@@ -133,7 +133,7 @@ impl Serialize for Span {
 }
 
 /// Hands a string or a bare number to `FromStr`, whose message says which unit is missing.
-pub(crate) fn parse_scalar<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+pub fn parse_scalar<'de, D, T>(deserializer: D) -> Result<T, D::Error>
 where
     D: Deserializer<'de>,
     T: FromStr<Err = Error>,
@@ -145,6 +145,7 @@ where
     text.parse().map_err(de::Error::custom)
 }
 
+#[macro_export]
 macro_rules! deserialize_from_str {
     ($($name:ty),*) => {$(
         impl<'de> serde::Deserialize<'de> for $name {
@@ -154,6 +155,6 @@ macro_rules! deserialize_from_str {
         }
     )*};
 }
-pub(crate) use deserialize_from_str;
+pub use deserialize_from_str;
 
 deserialize_from_str!(Size, Rate, Span);

@@ -10,7 +10,7 @@ fn catalog(text: &str) -> anyhow::Result<Catalog> {
         name: "site.toml".to_owned(),
         text: text.to_owned(),
     };
-    Ok(Config::resolve(&[source], "gpu001")?.machines)
+    Ok(Config::resolve(&[source], "gpu001", &[])?.machines)
 }
 
 fn machine(name: &str, keys: &str) -> Machine {

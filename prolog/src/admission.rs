@@ -10,7 +10,7 @@ use gpuwarden_policy::lease::{Changes, Lease};
 use gpuwarden_policy::notice::Notice;
 use gpuwarden_policy::units::Span;
 
-use crate::wishes::Wishes;
+use crate::asked::Asked;
 
 /// A benchmark gives way in a moment, unless it is stuck in a call to the controller.
 const BENCHMARK_PATIENCE: Span = Span::secs(40);
@@ -22,8 +22,8 @@ fn refusal(why: &Error) -> Option<Notice> {
 /// Returns what the job's owner must be told. An error means that the node is unfit for any job.
 pub fn admit(job: &Job) -> Result<Option<Notice>> {
     lease::remove_orphan_marker();
-    let wishes = Wishes::of(job);
-    let is_plain = || matches!(wishes, Ok(None)) && !lease::has_ledger();
+    let asked = Asked::of(job);
+    let is_plain = || matches!(asked, Ok(None)) && !lease::has_ledger();
     if is_plain() && !NodeLock::was_ever_taken() {
         return Ok(None);
     }
@@ -42,7 +42,7 @@ pub fn admit(job: &Job) -> Result<Option<Notice>> {
     let Some(neighbours) = end_stale_leases(&lock, job)? else {
         return Ok(None);
     };
-    match wishes.and_then(|wishes| serve(&lock, job, wishes, &neighbours)) {
+    match asked.and_then(|asked| serve(&lock, job, asked, &neighbours)) {
         Ok(confirmation) => Ok(confirmation.map(|text| Notice::information(&text))),
         Err(why) => {
             lease::restore(&lock)
@@ -83,7 +83,7 @@ fn end_stale_leases(lock: &NodeLock, job: &Job) -> Result<Option<Vec<Lease>>> {
 fn serve(
     lock: &NodeLock,
     job: &Job,
-    wishes: Option<Wishes>,
+    asked: Option<Asked>,
     neighbours: &[Lease],
 ) -> Result<Option<String>> {
     let admit = |changes: &Changes| {
@@ -92,14 +92,14 @@ fn serve(
             .try_for_each(|lease| lease.admit(job, changes))
     };
     admit(&Changes::default())?;
-    let Some(wishes) = wishes else {
+    let Some(asked) = asked else {
         return Ok(None);
     };
-    let request = wishes.request(job, &Changes::of(neighbours))?;
+    let request = asked.request(job, &Changes::of(neighbours))?;
     admit(&request.changes)?;
-    let confirmation = wishes.confirmation(&request);
+    let confirmation = asked.confirmation(&request);
     if request.changes != Changes::default() {
-        lease::grant(lock, job, request, &wishes.settings)?;
+        lease::grant(lock, job, request, &asked.settings)?;
     }
     Ok(confirmation)
 }

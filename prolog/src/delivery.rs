@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use gpuwarden_host::command::{Process, Programs};
 use gpuwarden_host::hook::Caller;
-use gpuwarden_host::slurm::Slurm;
+use gpuwarden_host::slurm::{Commands, Slurm};
 use gpuwarden_host::{config, lease, log, node, store};
 use gpuwarden_policy::job::Job;
 use gpuwarden_policy::notice::Notice;
@@ -76,9 +76,8 @@ impl<'a> Refused<'a> {
     /// The rest of the line after a key of `scontrol show job`. The owner can forge these, and
     /// gains nothing by it.
     fn detail(&self, key: &str) -> Option<String> {
-        let details = self
-            .programs
-            .run("scontrol", &["show", "job", self.name.as_ref().ok()?])
+        let details = Commands(&self.programs)
+            .show(&["job", self.name.as_ref().ok()?])
             .ok()?;
         let (_, rest) = details.split_once(&format!(" {key}="))?;
         Some(rest.lines().next()?.trim().to_owned())
@@ -102,20 +101,12 @@ impl<'a> Refused<'a> {
                 return Ok(());
             }
         }
-        let (job_id, comment) = (
-            format!("jobid={name}"),
-            format!("admincomment={}", self.message),
-        );
-        _ = self
-            .programs
-            .run("scontrol", &["update", &job_id, &comment]);
+        _ = Commands(&self.programs).set_admin_comment(name, self.message);
         // This command takes only a number, which here never means a whole array.
-        let number = self.job.het_job.unwrap_or(self.job.run.id).to_string();
-        _ = self
-            .programs
-            .run("scontrol", &["notify", &number, self.message]);
+        _ = Commands(&self.programs)
+            .notify(self.job.het_job.unwrap_or(self.job.run.id), self.message);
         _ = self.append_to_output();
-        self.programs.run("scancel", &[name]).map(drop)
+        Commands(&self.programs).cancel(&[name])
     }
 
     /// The owner chose the path, so the owner's rights open it.

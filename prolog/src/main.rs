@@ -1,8 +1,8 @@
 //! Gives a job the node settings that it asks for, or refuses it.
 
 mod admission;
+pub mod asked;
 mod delivery;
-mod wishes;
 
 use std::process::ExitCode;
 

@@ -32,7 +32,7 @@ fn it_names_the_gpu_that_flips_one_bit_once_or_that_lags() {
     node.health_check();
     assert_eq!(
         node.drain_reason().unwrap(),
-        "gpuwarden: training gave other bits for the same work on GPU 2 (0000:38:00) (gradient, step 3)"
+        "gpuwarden: training computed a different result from the same input on GPU 2 (0000:38:00) (gradient, step 3)"
     );
     node.sim(|state| {
         state.compute[2].gemm_flips = Flips::Never;

@@ -4,13 +4,13 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
+use gpuwarden_fleet::archive::{self, Archive};
+use gpuwarden_fleet::calibrate::Samples;
+use gpuwarden_fleet::sweep::Sweep;
 use gpuwarden_policy::finding::Verdict;
-use gpuwarden_policy::fleet::Sweep;
-use gpuwarden_policy::fleet::calibrate::Samples;
 use gpuwarden_policy::machine::Catalog;
 
 use super::{Global, Report};
-use crate::fleet::archive::{self, Archive};
 
 const WHERE_IT_GOES: &str = "\
 # Put this in /etc/gpuwarden/conf.d/limits.toml on every node, then run `gpuwarden config check`.

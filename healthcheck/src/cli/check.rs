@@ -1,16 +1,17 @@
 //! `gpuwarden check`.
 
 use anyhow::{Result, ensure};
-use gpuwarden_host::record::{self, Locked};
-use gpuwarden_host::trust;
-use gpuwarden_policy::config::{Check, Config};
-use gpuwarden_policy::finding::{Finding, Verdict};
+use gpuwarden_checks::active::Mode;
+use gpuwarden_checks::checker::{Checker, Round};
+use gpuwarden_checks::schedule;
+use gpuwarden_host::record::Locked;
+use gpuwarden_host::{record, trust};
+use gpuwarden_policy::config::Config;
+use gpuwarden_policy::finding::{Check, Finding, Verdict};
 use gpuwarden_policy::record::{Decision, Input, Origin};
 use gpuwarden_policy::units::Span;
 
 use super::{Global, Report};
-use crate::active::{self, Mode};
-use crate::checker::{Checker, Round};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -47,7 +48,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
         record,
     } = passive(&checker, args.apply)?;
     let mut report = Report::new(global.format);
-    for check in active::all(&checker).iter().filter(|_| !args.passive) {
+    for check in schedule::all(&checker).iter().filter(|_| !args.passive) {
         let checked = check.run(mode);
         findings.push(checked.finding);
         checked
@@ -58,7 +59,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     }
     if !args.apply {
         let mut counted = findings.clone();
-        counted.retain(|finding| !active::is_only_reported(&config, finding));
+        counted.retain(|finding| !schedule::is_only_reported(&config, finding));
         // The active checks have just been measured again, so only the record's other faults count.
         let mut record = record;
         record
@@ -75,9 +76,10 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
         .into_iter()
         .try_for_each(|finding| report.add(finding))?;
     let line = match &decision {
-        Decision::None if args.apply && has_failed => {
-            Some("not drained yet: the failure must last longer, and the health check looks again (drain.confirm_after)".to_owned())
-        }
+        Decision::None if args.apply && has_failed => Some(
+            "not drained yet: the failure must last longer, and the health check looks again"
+                .to_owned(),
+        ),
         Decision::None => None,
         Decision::Drain { reason, .. } if !args.apply => {
             Some(format!("--apply would drain: {reason}"))

@@ -4,9 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use gpuwarden_host::{config, trust};
-use gpuwarden_policy::config::{Entry, Listing, Source, audit, hostlist};
+use gpuwarden_policy::config::Source;
 use gpuwarden_policy::finding::{Finding, Verdict};
+use gpuwarden_policy::hostlist;
 use gpuwarden_policy::text::one_line;
+use gpuwarden_setup::config::audit;
+use gpuwarden_setup::config::listing::{Entry, Listing};
 
 use super::report::{SCHEMA, print};
 use super::{EXIT_CODES, Format, Global, Report};
@@ -63,7 +66,7 @@ fn check(draft: Option<&Path>, global: &Global) -> Result<Verdict> {
             .advise("Until then, programs that run as root do not read the config.")
     };
     let mut report = Report::new(global.format);
-    for finding in refusals.map(untrusted).chain(audit(&sources)) {
+    for finding in refusals.map(untrusted).chain(audit::audit(&sources)) {
         report.add(finding)?;
     }
     let names: Vec<&str> = sources.iter().map(|source| &*source.name).collect();
@@ -81,7 +84,7 @@ fn show(asked_for: Option<&str>, global: &Global) -> Result<Verdict> {
         None => global.own_name()?,
     };
     let is_here = asked_for.is_none() || node == gpuwarden_host::node::name();
-    let hardware = is_here.then(|| crate::active::hardware(&node).ok().flatten());
+    let hardware = is_here.then(|| gpuwarden_host::inventory::hardware(&node).ok().flatten());
     let sources = config::sources(global.config.as_deref())?;
     let listing = Listing::new(&sources, &node, &hardware.flatten().unwrap_or_default())?;
     let files: Vec<&str> = sources.iter().map(|source| &*source.name).collect();

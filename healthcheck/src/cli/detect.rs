@@ -1,6 +1,8 @@
 //! `gpuwarden machines --detect` and `--forget`.
 
 use anyhow::{Result, ensure};
+use gpuwarden_checks::passive;
+use gpuwarden_host::record::Locked;
 use gpuwarden_host::{inventory, nics, trust};
 use gpuwarden_policy::finding::Verdict;
 use gpuwarden_policy::machine::{Catalog, Hardware, Machine};
@@ -8,8 +10,6 @@ use gpuwarden_policy::text::one_line;
 
 use super::report::{SCHEMA, print};
 use super::{Format, Global};
-use crate::probe;
-use gpuwarden_host::record::Locked;
 
 pub fn run(forget: bool, global: &Global) -> Result<Verdict> {
     ensure!(trust::is_root(), "--detect and --forget need root");
@@ -21,7 +21,7 @@ pub fn run(forget: bool, global: &Global) -> Result<Verdict> {
         locked.state.watch.memory["network"] = serde_json::json!({});
         locked.save()?;
     }
-    let hardware = probe::inventory(&node, &config).hardware;
+    let hardware = passive::inventory(&node, &config).hardware;
     let (named, detected) = (config.machine(), config.machines.identify(&hardware));
     let name = |machine: Option<&Machine>| machine.map(|machine| machine.name.clone());
     let text = match global.format {

@@ -1,18 +1,18 @@
 //! `gpuwarden doctor`.
 
 use anyhow::Result;
-use gpuwarden_policy::doctor::judge;
 use gpuwarden_policy::finding::Verdict;
 use gpuwarden_policy::text::counted;
+use gpuwarden_setup::doctor::judge;
+use gpuwarden_setup::examine::{self, Host};
 
 use super::{Global, Report};
-use crate::setup::{self, Host};
 
 pub fn run(global: &Global) -> Result<Verdict> {
     let file = global.config.as_deref();
     let host = Host::new(file);
-    let mut findings = judge(&setup::examine(&host, file), &host.config);
-    findings.extend(setup::stalled::warnings(&host));
+    let mut findings = judge(&examine::examine(&host, file), &host.config);
+    findings.extend(examine::stalled::warnings(&host));
     // The worst come last, where a terminal leaves them in view.
     findings.sort_by_key(|finding| (finding.verdict != Verdict::Pass, finding.verdict));
     let problems = findings

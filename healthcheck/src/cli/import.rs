@@ -4,11 +4,11 @@ use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use gpuwarden_policy::config::hostlist;
 use gpuwarden_policy::finding::Verdict;
+use gpuwarden_policy::hostlist;
+use gpuwarden_setup::import::{chs, cloudai, nhc};
 
 use super::{Format, Global, Report, configuration, print};
-use crate::import::{chs, cloudai, nhc};
 
 const OUTPUT: &str = "The config goes to standard output, and what was left out to standard error.";
 

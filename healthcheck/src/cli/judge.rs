@@ -4,15 +4,16 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use gpuwarden_policy::bandwidth::{Against, Standard, judge};
+use gpuwarden_bench::judge::{Against, Standard, judge};
+use gpuwarden_bench::nccl_tests::{Outcome, reader};
+use gpuwarden_checks::bandwidth;
 use gpuwarden_policy::config::Config;
 use gpuwarden_policy::finding::{Finding, Verdict};
-use gpuwarden_policy::nccl::{Collective, Outcome, env};
+use gpuwarden_policy::nccl::{Collective, env};
 use gpuwarden_policy::units::Rate;
 use serde::Serialize;
 
 use super::{Global, Report};
-use crate::nccl_log;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,7 +52,7 @@ impl Criteria {
             (_, Some(machine), _) => (Against::Machine(machine), Default::default()),
             (_, _, Some(machine)) => (
                 Against::Machine(machine),
-                config.settings.bandwidth.env.clone(),
+                config.get::<bandwidth::Settings>().env.clone(),
             ),
             _ => (Against::Nothing, Default::default()),
         };
@@ -113,8 +114,8 @@ fn judge_log(path: &Path, standard: &Standard, report: &mut Report) -> Result<()
         file: file.clone(),
         ..finding
     };
-    let read = nccl_log::open(path).map_err(Into::into).and_then(|input| {
-        nccl_log::read(input, |run| {
+    let read = reader::open(path).map_err(Into::into).and_then(|input| {
+        reader::read(input, |run| {
             log.tables += usize::from(run.has_table);
             log.rank_lines += run.ranks.rank_lines;
             log.outcome = match (log.outcome, run.outcome) {
@@ -126,7 +127,7 @@ fn judge_log(path: &Path, standard: &Standard, report: &mut Report) -> Result<()
             report.add(from_file(judge(&run, standard)))
         })
     });
-    let trouble = nccl_log::trouble(read, log.outcome.is_some());
+    let trouble = reader::trouble(read, log.outcome.is_some());
     trouble.map_or(Ok(()), |finding| report.add(from_file(finding)))?;
     report.append("logs", &log)
 }

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use gpuwarden_checks::kernel_log::{self, Occurrence, SavedLog, Settings, finding};
 use gpuwarden_policy::finding::{Finding, Verdict};
-use gpuwarden_policy::kernel_log::{Occurrence, SavedLog, Settings, finding};
 use serde::Serialize;
 
 use super::{Global, Report};
@@ -44,7 +44,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     report.declare("events");
     let stdin = args.files.is_empty().then(|| PathBuf::from("-"));
     for path in args.files.iter().chain(&stdin) {
-        judge_log(path, &config.settings.kernel_log, &mut report)?;
+        judge_log(path, config.get::<kernel_log::Settings>(), &mut report)?;
     }
     report.finish()
 }

@@ -1,6 +1,7 @@
 //! The leases, as `status`, `restore` and `undrain` show them.
 
 use anyhow::Result;
+use gpuwarden_checks::leases::{LeaseState, states};
 use gpuwarden_host::lease;
 use gpuwarden_host::lock::NodeLock;
 use gpuwarden_policy::finding::{Finding, Verdict};
@@ -9,7 +10,6 @@ use gpuwarden_policy::text::timestamp;
 use serde_json::json;
 
 use super::Report;
-use crate::leases::{Standing, standings};
 
 pub fn add(report: &mut Report) -> Result<()> {
     report.declare("leases");
@@ -41,18 +41,18 @@ fn add_ledger(report: &mut Report, ledger: &Ledger) -> Result<()> {
         ..finding
     };
     let hook_at_work = NodeLock::try_take()?.is_none();
-    for (lease, standing) in standings(ledger) {
+    for (lease, state) in states(ledger) {
         let since = timestamp(lease.since);
         let entry = json!({
             "job": lease.job.id,
             "user": lease.user,
             "names": lease.names,
             "since": since,
-            "state": standing,
+            "state": state,
             "changes": lease.changes,
         });
         report.append("leases", &entry)?;
-        report.add(on_node(describe(lease, standing, &since, hook_at_work)))?;
+        report.add(on_node(describe(lease, state, &since, hook_at_work)))?;
     }
     for unit in &ledger.still_down {
         let finding = Finding::new(
@@ -68,29 +68,29 @@ fn add_ledger(report: &mut Report, ledger: &Ledger) -> Result<()> {
     Ok(())
 }
 
-fn describe(lease: &Lease, standing: Standing, since: &str, hook_at_work: bool) -> Finding {
+fn describe(lease: &Lease, state: LeaseState, since: &str, hook_at_work: bool) -> Finding {
     let restore = "Run `gpuwarden restore`.";
-    let (verdict, code, remark, advice) = match standing {
-        Standing::Active => (Verdict::Pass, "lease-active", "", ""),
-        Standing::Stale => (
+    let (verdict, code, remark, advice) = match state {
+        LeaseState::Active => (Verdict::Pass, "lease-active", "", ""),
+        LeaseState::Stale => (
             Verdict::Warn,
             "lease-stale",
             ", but the job is gone",
             restore,
         ),
-        Standing::Unknown => (
+        LeaseState::Unknown => (
             Verdict::Error,
             "lease-unknown",
             "; Slurm cannot be asked about the job",
             "If you know that it is over, run `gpuwarden restore --force --job ID`.",
         ),
-        Standing::Unfinished if hook_at_work => (
+        LeaseState::Unfinished if hook_at_work => (
             Verdict::Pass,
             "lease-changing",
             ", being set up or undone",
             "",
         ),
-        Standing::Unfinished => (Verdict::Fail, "not-restored", ", not restored", restore),
+        LeaseState::Unfinished => (Verdict::Fail, "not-restored", ", not restored", restore),
     };
     let message = format!("since {since}{remark}");
     Finding {

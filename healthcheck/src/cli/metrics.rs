@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use gpuwarden_checks::{gpu, leases};
 use gpuwarden_host::record;
 use gpuwarden_policy::finding::Verdict;
 use gpuwarden_policy::metrics;
 
 use super::report::{SCHEMA, print};
 use super::{Format, Global};
-use crate::{leases, probe};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,10 +29,10 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
         let (mut state, errors) = record::read_with_errors();
         errors.into_iter().try_for_each(Err)?;
         state.watch.leases = leases::names().or(state.watch.leases);
-        points = crate::metrics::of_node(&config, &state);
+        points = gpuwarden_checks::metrics::of_node(&config, &state);
     }
-    match probe::gpu::readings(&config) {
-        Ok(gpus) => points.extend(gpus.iter().map(metrics::of_gpu)),
+    match gpu::probe::readings(&config) {
+        Ok(gpus) => points.extend(gpus.iter().map(gpu::metrics::of_gpu)),
         Err(error) => eprintln!("gpuwarden: {error:#}"),
     }
     let text = match global.format {
@@ -45,7 +45,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
         ),
     };
     match &args.output {
-        Some(path) => crate::metrics::write(path, &text)?,
+        Some(path) => gpuwarden_checks::metrics::write(path, &text)?,
         None => print(|out| out.write_all(text.as_bytes()))?,
     }
     Ok(Verdict::Pass)

@@ -28,10 +28,10 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand, ValueEnum};
+use gpuwarden_fleet::SECTIONS;
 use gpuwarden_host::{config, node};
 use gpuwarden_policy::config::Config;
 use gpuwarden_policy::finding::{Finding, Verdict};
-
 use report::Report;
 pub(crate) use report::print;
 
@@ -160,7 +160,7 @@ fn from_one<T: std::str::FromStr>(text: &str) -> Result<T, &'static str> {
 
 impl Global {
     fn config_for(&self, node: &str) -> Result<Config> {
-        config::load(self.config.as_deref(), node)
+        config::load(self.config.as_deref(), node, &SECTIONS)
     }
 
     /// The node's name in Slurm. There is no flag for it: a wrong name would drain another node
@@ -168,7 +168,7 @@ impl Global {
     fn own_name(&self) -> Result<String> {
         let host = node::name();
         let paths = self.config_for(&host)?.settings.paths;
-        Ok(crate::setup::slurm::alias(&host, &paths).unwrap_or(host))
+        Ok(gpuwarden_setup::examine::slurm::alias(&host, &paths).unwrap_or(host))
     }
 
     fn config(&self) -> Result<Config> {
@@ -177,7 +177,7 @@ impl Global {
 }
 
 pub fn main() -> ExitCode {
-    if let Some(code) = crate::probe::child::serve() {
+    if let Some(code) = gpuwarden_host::child::serve(crate::services::ALL) {
         return code;
     }
     let Cli { command, global } = match Cli::try_parse() {

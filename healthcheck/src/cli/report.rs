@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::io::{self, BufWriter, ErrorKind, Seek, Write};
 
 use anyhow::{Context, Result};
+use gpuwarden_bench::nccl_tests::Run;
 use gpuwarden_policy::finding::{Finding, Verdict};
-use gpuwarden_policy::nccl::Run;
 use gpuwarden_policy::text::one_line;
 use serde::Serialize;
 use tempfile::SpooledTempFile;

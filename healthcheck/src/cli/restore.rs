@@ -1,6 +1,7 @@
 //! `gpuwarden restore`.
 
 use anyhow::{Result, ensure};
+use gpuwarden_checks::leases::{self, LeaseState, states};
 use gpuwarden_host::hook::RELOAD_PATIENCE;
 use gpuwarden_host::lock::NodeLock;
 use gpuwarden_host::slurm::Slurm;
@@ -9,7 +10,6 @@ use gpuwarden_policy::finding::{Finding, Verdict};
 use gpuwarden_policy::lease::{CHECK, Lease, Ledger};
 
 use super::{Global, Report};
-use crate::leases::{self, Standing, standings};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,10 +39,10 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
 }
 
 fn restore(args: &Args, ledger: &Ledger, report: &mut Report) -> Result<()> {
-    let mut chosen = standings(ledger);
+    let mut chosen = states(ledger);
     chosen.retain(|(lease, _)| args.job.is_none_or(|id| id == lease.job.id));
-    let is_over = |standing: &Standing| {
-        args.force || matches!(standing, Standing::Stale | Standing::Unfinished)
+    let is_over = |state: &LeaseState| {
+        args.force || matches!(state, LeaseState::Stale | LeaseState::Unfinished)
     };
     if let Some(id) = args.job {
         ensure!(!chosen.is_empty(), "job {id} has no lease on this node");

@@ -1,9 +1,10 @@
 //! `gpuwarden status`: why the node is drained, since when, on what evidence, and what next.
 
 use anyhow::{Result, ensure};
-use gpuwarden_host::record::{self, Target};
+use gpuwarden_checks::stalled;
+use gpuwarden_host::record::Target;
 use gpuwarden_host::slurm::Slurm;
-use gpuwarden_host::{lease, node, trust};
+use gpuwarden_host::{lease, node, record, trust};
 use gpuwarden_policy::config::{DrainSettings, Settings};
 use gpuwarden_policy::finding::{Finding, Verdict};
 use gpuwarden_policy::node_state::NodeState;
@@ -12,7 +13,6 @@ use gpuwarden_policy::text::{ago, timestamp};
 use serde_json::json;
 
 use super::{Global, Here, Report, history, leases};
-use crate::stalled;
 
 pub fn run(here: &Here, global: &Global) -> Result<Verdict> {
     let name = global.own_name().unwrap_or_else(|_| node::name());

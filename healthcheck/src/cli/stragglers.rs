@@ -5,22 +5,22 @@ use std::num::NonZeroU32;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::BoolishValueParser;
-use gpuwarden_host::node;
-use gpuwarden_policy::config::hostlist;
+use gpuwarden_fleet::archive::Archive;
+use gpuwarden_fleet::jobs::{Jobs, Outcome};
+use gpuwarden_fleet::pipeline::{Request, SERVICE, Word};
+use gpuwarden_fleet::placer::Placer;
+use gpuwarden_fleet::scheduling::nodes::Node;
+use gpuwarden_fleet::scheduling::placement::Need;
+use gpuwarden_fleet::scope::Scope;
+use gpuwarden_fleet::stragglers::{Settings, Stragglers, finding};
+use gpuwarden_fleet::{archive, jobs, stragglers, sweep};
+use gpuwarden_host::{child, node};
 use gpuwarden_policy::finding::{Finding, Verdict};
-use gpuwarden_policy::fleet::nodes::Node;
-use gpuwarden_policy::fleet::placement::Need;
-use gpuwarden_policy::stragglers::{Settings, Stragglers, finding};
+use gpuwarden_policy::hostlist;
 use gpuwarden_policy::text::{counted, one_line};
 use gpuwarden_policy::units::{Size, Span};
 
 use super::{Global, Report};
-use crate::fleet::archive::{self, Archive};
-use crate::fleet::jobs::{self, Jobs, Outcome};
-use crate::fleet::pipeline::{Request, SERVICE, Word};
-use crate::fleet::placement::Placer;
-use crate::fleet::scope::Scope;
-use crate::probe::child;
 
 /// Each setting's flag overrides its key under [stragglers].
 #[derive(clap::Args)]
@@ -89,8 +89,8 @@ impl Args {
 
 pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     let config = global.config()?;
-    let settings = args.over(&config.settings.stragglers);
-    settings.validate()?;
+    let settings = args.over(config.get::<stragglers::Settings>());
+    settings.require_sound()?;
     let (programs, reservation) = (jobs::programs(&config), args.scope.reservation.as_deref());
     let mut found = args.scope.find(&programs)?;
     let time = Span(settings.start_delay.0 + settings.timeout.0);
@@ -133,7 +133,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     result.findings.extend(left_out);
     let saved = args
         .archive
-        .save(&result.id, &result, config.settings.sweep.keep);
+        .save(&result.id, &result, config.get::<sweep::Settings>().keep);
     result
         .findings
         .into_iter()

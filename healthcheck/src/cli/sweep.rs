@@ -4,23 +4,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
 
 use anyhow::{Result, ensure};
+use gpuwarden_bench::finding;
+use gpuwarden_bench::workload::Engine;
+use gpuwarden_fleet::archive::Archive;
+use gpuwarden_fleet::scope::Scope;
+use gpuwarden_fleet::sweep::{self, Evidence, Selection, Settings, Sweep};
+use gpuwarden_fleet::sweeper::finish::Finished;
+use gpuwarden_fleet::sweeper::journal::{Journal, Request};
+use gpuwarden_fleet::sweeper::run::Sweeper;
+use gpuwarden_fleet::sweeper::{begin, finish};
 use gpuwarden_host::{log, trust};
-use gpuwarden_policy::bandwidth::finding;
-use gpuwarden_policy::bench::Engine;
-use gpuwarden_policy::config::hostlist;
 use gpuwarden_policy::finding::Verdict;
-use gpuwarden_policy::fleet::{Evidence, Field, Settings, Sweep};
+use gpuwarden_policy::hostlist;
 use gpuwarden_policy::record::Decision;
 use gpuwarden_policy::text::{counted, one_line};
 use gpuwarden_policy::units::Span;
 
 use super::{Global, Report};
-use crate::fleet::archive::Archive;
-use crate::fleet::begin;
-use crate::fleet::finish::{self, Finished};
-use crate::fleet::journal::{Journal, Request};
-use crate::fleet::scope::Scope;
-use crate::fleet::sweep::Sweeper;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -63,7 +63,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
         trust::is_root() || args.plan || !(args.apply || args.retest),
         "--apply and --retest need root"
     );
-    let usual = config.settings.sweep.clone();
+    let usual = config.get::<sweep::Settings>().clone();
     let settings = Settings {
         parallel: args.parallel.unwrap_or(usual.parallel),
         wait: args.wait.unwrap_or(usual.wait),
@@ -90,7 +90,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
         Some(journal) => journal,
         None => {
             let head = begin::head(&sweeper, &args.archive, request)?;
-            if head.field.entrants.is_empty() {
+            if head.selection.participants.is_empty() {
                 let why = if args.retest {
                     "gpuwarden holds none of these nodes drained"
                 } else {
@@ -99,7 +99,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
                 report.add(finding(Verdict::Skip, "nothing-to-test", why))?;
                 return report.finish();
             } else if args.plan {
-                return plan(&head.field, report);
+                return plan(&head.selection, report);
             }
             Journal::begin(&args.archive, head)?
         }
@@ -153,16 +153,16 @@ fn show_decisions(
     report.remark("applied", &apply, None)
 }
 
-fn plan(field: &Field, mut report: Report) -> Result<Verdict> {
-    let first = Evidence::new(field, &[]).next_round();
-    let entrants: BTreeMap<_, _> = field
-        .entrants
+fn plan(selection: &Selection, mut report: Report) -> Result<Verdict> {
+    let first = Evidence::new(selection, &[]).next_round();
+    let participants: BTreeMap<_, _> = selection
+        .participants
         .iter()
         .map(|node| (&node.name, node))
         .collect();
     report.declare("plan");
     for job in &first {
-        let node = entrants[&job.nodes[0]];
+        let node = participants[&job.nodes[0]];
         let switch = node.switch.as_ref().map(|name| format!(", under {name}"));
         report.line(format!(
             "{}  {}{}",
@@ -173,8 +173,8 @@ fn plan(field: &Field, mut report: Report) -> Result<Verdict> {
         report.append("plan", job)?;
     }
     let paired: BTreeSet<&String> = first.iter().flat_map(|job| &job.nodes).collect();
-    let later = field
-        .entrants
+    let later = selection
+        .participants
         .iter()
         .filter(|node| node.obstacle.is_none() && !paired.contains(&node.name));
     let later: Vec<&String> = later.map(|node| &node.name).collect();
@@ -183,7 +183,7 @@ fn plan(field: &Field, mut report: Report) -> Result<Verdict> {
     } else {
         format!(", and for {}", hostlist::fold(later))
     };
-    let groups = field
+    let groups = selection
         .group
         .map(|size| format!(" Then good nodes run in groups of up to {size}."));
     report.line(format!(
@@ -191,8 +191,8 @@ fn plan(field: &Field, mut report: Report) -> Result<Verdict> {
         counted(first.len(), "job"),
         groups.unwrap_or_default()
     ))?;
-    (field.islands().into_iter()).try_for_each(|found| report.add(found))?;
-    for node in &field.entrants {
+    (selection.islands().into_iter()).try_for_each(|found| report.add(found))?;
+    for node in &selection.participants {
         if let Some(why) = &node.obstacle {
             let mut found = finding(Verdict::Skip, "not-tested", format!("left out: {why}"));
             found.node = Some(node.name.clone());

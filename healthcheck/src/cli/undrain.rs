@@ -1,13 +1,13 @@
 //! `gpuwarden undrain`.
 
 use anyhow::{Result, bail, ensure};
+use gpuwarden_checks::checker::Checker;
+use gpuwarden_checks::undrain::{self, Outcome};
 use gpuwarden_host::trust;
 use gpuwarden_policy::finding::{Finding, Verdict};
 use gpuwarden_policy::record::{Decision, Objection};
 
 use super::{Global, Here, Report};
-use crate::checker::Checker;
-use crate::undrain::{self, Outcome};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -52,15 +52,15 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
         ),
         Objection::NotRestored => {
             super::leases::add(&mut report)?;
-            let message = "the node is not as its last job found it";
+            let message = "a job's settings have not been restored";
             let finding = Finding::new("drain", Verdict::Fail, "not-restored", message);
             findings.push(finding.advise("Run `gpuwarden restore` first."));
             "a job's settings are still on it".to_owned()
         }
-        Objection::CheckFails => format!("it fails{SNOOZE}"),
+        Objection::CheckFails => format!("a check still fails{SNOOZE}"),
         Objection::CannotTell => format!("the check that found a fault cannot tell whether it is gone{SNOOZE}"),
         Objection::RemedyMissing => {
-            "a fault has not had its remedy; do what the advice above says, or add --force if that is done".to_owned()
+            "no GPU reset or reboot has been seen since the fault; follow the advice above, or add --force if you have".to_owned()
         }
     };
     let verdict = Verdict::of(&findings).max(Verdict::Error);
@@ -70,7 +70,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     report.remark(
         "decision",
         &Decision::None,
-        Some(format!("still drained, because {why}")),
+        Some(format!("not returned, because {why}")),
     )?;
     report.finish_as(verdict)
 }

@@ -6,16 +6,16 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use gpuwarden_fleet::archive::Archive;
+use gpuwarden_fleet::report::{LatestResults, Results, document, page, table};
+use gpuwarden_fleet::stragglers::Stragglers;
+use gpuwarden_fleet::sweep::Sweep;
 use gpuwarden_policy::finding::Verdict;
-use gpuwarden_policy::fleet::Sweep;
-use gpuwarden_policy::stragglers::Stragglers;
 use gpuwarden_policy::text::one_line;
 
 use super::judge::Criteria;
 use super::report::SCHEMA;
 use super::{Format, Global, print};
-use crate::fleet::archive::Archive;
-use crate::report::{Results, Standing, document, page, table};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -56,23 +56,23 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     } else {
         Results::of_files(&args.files, &args.criteria.standard(&global.config()?)?)?
     };
-    let standing = Standing::of(&results);
+    let latest = LatestResults::of(&results);
     let title = one_line(&args.title, 200);
     let report = match format {
-        Format::Csv => table::render(&standing)?,
-        Format::Json => document::render(&standing, &title, SCHEMA)?,
-        _ => page::render(&standing, &title)?,
+        Format::Csv => table::render(&latest)?,
+        Format::Json => document::render(&latest, &title, SCHEMA)?,
+        _ => page::render(&latest, &title)?,
     };
     match output {
         None => print(|out| out.write_all(&report))?,
         Some(path) => {
             let name = path.display();
             fs::write(path, report).with_context(|| format!("cannot write {name}"))?;
-            let (verdict, headline) = (standing.verdict, page::headline(&standing));
+            let (verdict, headline) = (latest.verdict, page::headline(&latest));
             print(|out| writeln!(out, "{verdict:5}  {headline}  [{name}]"))?;
         }
     }
-    Ok(standing.verdict)
+    Ok(latest.verdict)
 }
 
 fn refuse_to_overwrite(output: &Path, args: &Args) -> Result<()> {

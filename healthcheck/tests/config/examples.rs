@@ -3,15 +3,15 @@
 use std::fs;
 use std::path::Path;
 
-use gpuwarden_policy::config::audit;
 use gpuwarden_policy::finding::Verdict;
+use gpuwarden_setup::config::audit;
 
 use crate::*;
 
 /// The worst of `config check`'s findings, unless it passes as a config or as a profile.
 fn fault(example: &str) -> Option<String> {
     let worst = |text: String| {
-        let findings = audit(&[Source {
+        let findings = audit::audit(&[Source {
             name: "example".into(),
             text,
         }]);

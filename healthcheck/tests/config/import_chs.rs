@@ -1,3 +1,7 @@
+use gpuwarden_bench::workload;
+use gpuwarden_checks::command;
+use gpuwarden_fleet::sweep;
+
 use crate::*;
 
 #[test]
@@ -41,15 +45,15 @@ fn the_runners_checks_are_imported_where_they_are_turned_on() {
         .notes(&["neper_healthcheck", "run_check"]);
     let config = imported.on("gpu1");
     assert!(config.settings.drain.dry_run);
-    assert_eq!(config.settings.sweep.parallel.get(), 10);
-    let (_, diag) = config.commands().next().unwrap();
+    assert_eq!(config.get::<sweep::Settings>().parallel.get(), 10);
+    let (_, diag) = config.get::<command::Settings>().enabled().next().unwrap();
     assert_eq!(
         diag.run.as_ref().unwrap().args(),
         ["diag", "-r", "3", "-p", "pcie.test_pinned=false"]
     );
     assert!(diag.active && diag.fail_codes == [205, 226]);
     assert_eq!(
-        config.settings.bench.presets["chs-nccl"].env["NCCL_BUFFSIZE"],
+        config.get::<workload::Settings>().presets["chs-nccl"].env["NCCL_BUFFSIZE"],
         ["4194304"]
     );
     let plan = Site::new(&imported.config).text("bench --preset chs-nccl --plan");
@@ -81,7 +85,9 @@ fn nodes_keeps_the_machine_from_the_rest_of_a_fleet() {
     let has = |node| {
         (
             imported.on(node).settings.machine.is_some(),
-            imported.on(node).settings.training.is_some(),
+            imported
+                .on(node)
+                .runs(gpuwarden_policy::finding::Check::Training),
         )
     };
     assert_eq!([has("mega2"), has("cpu1")], [(true, true), (false, false)]);
@@ -156,5 +162,12 @@ fn a_second_check_of_one_kind_does_not_silently_replace_the_first() {
     );
     let imported = import("chs", &text);
     imported.notes(&["not imported", "straggler_b.params.n_batch"]);
-    assert_eq!(imported.on("n").settings.stragglers.batches.get(), 5);
+    assert_eq!(
+        imported
+            .on("n")
+            .get::<gpuwarden_fleet::stragglers::Settings>()
+            .batches
+            .get(),
+        5
+    );
 }

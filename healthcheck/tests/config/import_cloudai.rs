@@ -60,7 +60,14 @@ fn a_scenario_gives_the_tests_that_it_defines() {
         .notes(&["Tests[2].test_name"])
         .notes(&["Tests[3]", "Sleep"]);
     assert_eq!(
-        Vec::from_iter(imported.on("n").settings.bench.presets.into_keys()),
+        Vec::from_iter(
+            imported
+                .on("n")
+                .get::<gpuwarden_bench::workload::Settings>()
+                .presets
+                .clone()
+                .into_keys()
+        ),
         ["a.1", "b"]
     );
 }

@@ -98,7 +98,10 @@ fn a_nodes_own_line_adds_to_the_general_one_and_never_eases_it() {
          * || check_fs_free /a 2G\n* || check_fs_free /b 2G\n* || check_fs_mount_rw /a\n* || check_fs_free /c 2G",
     );
     imported.notes(&["not imported: line 4", "min_free"]);
-    let host = imported.on("n1").settings.host;
+    let host = imported
+        .on("n1")
+        .get::<gpuwarden_checks::host::Settings>()
+        .clone();
     let floors = host
         .space
         .values()

@@ -10,6 +10,7 @@ mod show;
 #[path = "../support/mod.rs"]
 mod support;
 
+use gpuwarden_fleet::SECTIONS;
 use gpuwarden_policy::config::{Config, Source};
 use support::{Answer, Site, sample};
 
@@ -76,6 +77,6 @@ impl Import {
             name: "imported".into(),
             text: self.config.clone(),
         };
-        Config::resolve(&[source], node).unwrap()
+        Config::resolve(&[source], node, &SECTIONS).unwrap()
     }
 }

@@ -1,6 +1,8 @@
 use std::fs;
 
-use gpuwarden_policy::config::{Listing, Origin};
+use gpuwarden_fleet::SECTIONS;
+use gpuwarden_setup::config::listing::Listing;
+use gpuwarden_setup::config::origins::Origin;
 
 use crate::*;
 
@@ -127,7 +129,12 @@ fn the_defaults_that_are_shown_are_the_real_ones_as_a_config_writes_them() {
     });
     let spelled = source(lines.collect());
     assert!(spelled[0].text.contains("stragglers.") && spelled[0].text.contains("nvperf.units"));
-    let settings = |sources| format!("{:?}", Config::resolve(sources, "n1").unwrap().settings);
+    let settings = |sources| {
+        format!(
+            "{:?}",
+            Config::resolve(sources, "n1", &SECTIONS).unwrap().settings
+        )
+    };
     assert_eq!(settings(&spelled), settings(&bare));
 }
 

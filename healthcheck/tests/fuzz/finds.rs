@@ -1,6 +1,6 @@
 //! Inputs that the fuzzer found, each with what it must give.
 
-use gpuwarden_policy::config::hostlist;
+use gpuwarden_policy::hostlist;
 use gpuwarden_policy::units::Span;
 
 use crate::promises;

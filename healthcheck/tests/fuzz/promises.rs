@@ -3,19 +3,22 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use gpuwarden::import::{self, Imported};
-use gpuwarden_policy::bandwidth::{Against, Standard, judge};
-use gpuwarden_policy::config::{Config, Listing, Source, audit, hostlist as lists};
-use gpuwarden_policy::drain::Budget;
+use gpuwarden_bench::judge::{Against, Standard, judge};
+use gpuwarden_checks::bandwidth;
+use gpuwarden_checks::kernel_log::{Cursor, Reading, SavedLog, Settings};
+use gpuwarden_fleet::scheduling::accounting::Accounting;
+use gpuwarden_fleet::scheduling::placement::{Preemption, Rules};
+use gpuwarden_fleet::scheduling::{partition, topology};
+use gpuwarden_fleet::{SECTIONS, scheduling, sweep};
+use gpuwarden_policy::config::{Budget, Config, Source};
 use gpuwarden_policy::finding::{Finding, Verdict};
-use gpuwarden_policy::fleet::accounting::Accounting;
-use gpuwarden_policy::fleet::placement::{Preemption, Rules};
-use gpuwarden_policy::fleet::{self, partition, topology};
-use gpuwarden_policy::job;
-use gpuwarden_policy::kernel_log::{Cursor, Reading, SavedLog, Settings};
 use gpuwarden_policy::machine::{Catalog, Hardware};
 use gpuwarden_policy::node_state::parse_sinfo;
 use gpuwarden_policy::units::{Rate, Size, Span};
+use gpuwarden_policy::{hostlist as lists, job};
+use gpuwarden_setup::config::audit;
+use gpuwarden_setup::config::listing::Listing;
+use gpuwarden_setup::import::{self, Imported};
 
 fn text(input: &[u8]) -> String {
     String::from_utf8_lossy(input).into_owned()
@@ -36,9 +39,9 @@ pub fn config(input: &[u8]) -> bool {
         name: "site.toml".into(),
         text: text(input),
     }];
-    let findings = audit(&sources);
+    let findings = audit::audit(&sources);
     require_plain(&findings);
-    if let Err(error) = Config::resolve(&sources, "gpu04") {
+    if let Err(error) = Config::resolve(&sources, "gpu04", &SECTIONS) {
         assert_eq!(Verdict::of(&findings), Verdict::Error, "{error}");
         return false;
     }
@@ -56,16 +59,16 @@ fn imports(input: &[u8], import: impl Fn(&str) -> anyhow::Result<Imported>) -> b
         }
     };
     require_plain(&notes);
-    let settings = Config::resolve(
+    let config = Config::resolve(
         &[Source {
             name: "new".into(),
             text: config,
         }],
         "gpu08",
+        &SECTIONS,
     )
-    .unwrap()
-    .settings;
-    assert!(settings.drain.dry_run && settings.bandwidth.env.is_empty());
+    .unwrap();
+    assert!(config.settings.drain.dry_run && config.get::<bandwidth::Settings>().env.is_empty());
     true
 }
 
@@ -196,13 +199,13 @@ pub fn scheduling(input: &[u8]) -> bool {
         has_account_trees: true,
         ..Rules::default()
     };
-    let need = fleet::Settings::default().need(2, true);
+    let need = sweep::Settings::default().need(2, true);
     let terms = rules.choose("n1", need).ok();
     let limit = terms.as_ref().and_then(|terms| terms.max_minutes);
     assert!(limit.is_none_or(|minutes| minutes >= need.least_minutes));
     let positions = topology::parse(&text).unwrap_or_default();
     assert!(positions.values().all(|at| at.island.is_some()));
-    assert!((fleet::nodes::cpus(&text).values()).all(|cpus| cpus.cores <= cpus.all));
+    assert!((scheduling::nodes::cpus(&text).values()).all(|cpus| cpus.cores <= cpus.all));
     if let Some(listing) = job::Listing::find(&text, 1) {
         assert!(listing.name.split('_').all(|it| it.parse::<u32>().is_ok()));
     }

@@ -1,9 +1,9 @@
 //! What must hold for any log. These call the parser directly, which makes many cases cheap.
 
-use gpuwarden_policy::bandwidth::{Against, Standard, judge};
+use gpuwarden_bench::judge::{Against, Standard, judge};
+use gpuwarden_bench::nccl_tests::{Outcome, Run, TextParser, json};
 use gpuwarden_policy::finding::Verdict;
 use gpuwarden_policy::machine::Catalog;
-use gpuwarden_policy::nccl::{Outcome, Run, TextParser, json};
 use gpuwarden_policy::units::Rate;
 use proptest::collection::vec;
 use proptest::prelude::*;

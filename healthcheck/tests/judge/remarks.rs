@@ -1,6 +1,6 @@
 //! What NCCL's own log changes about the limit that a run is held to.
 
-use gpuwarden_policy::nccl::{Nvls, Remarks};
+use gpuwarden_bench::nccl_tests::{Nvls, Remarks};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
+use gpuwarden_fleet::sweep::Sweep;
 use gpuwarden_policy::finding::Verdict;
-use gpuwarden_policy::fleet::Sweep;
 use serde_json::{Value, json};
 
 use crate::extremes::taint;

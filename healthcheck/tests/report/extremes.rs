@@ -15,7 +15,7 @@ pub fn taint(value: &mut Value, change: &impl Fn(&str) -> String) {
         Value::Array(items) => items.iter_mut().for_each(|item| taint(item, change)),
         Value::Object(fields) => (fields.iter_mut())
             .filter(|(key, _)| !["verdict", "purpose", "collective"].contains(&key.as_str()))
-            .for_each(|(_, field)| taint(field, change)),
+            .for_each(|(_, selection)| taint(selection, change)),
         _ => {}
     }
 }

@@ -102,7 +102,7 @@ fn no_figure_in_a_saved_result_breaks_the_page() {
             }
             Value::Object(fields) => (fields.iter_mut())
                 .filter(|(key, _)| !["format", "checks_expire_at"].contains(&key.as_str()))
-                .for_each(|(_, field)| scramble(field, random)),
+                .for_each(|(_, selection)| scramble(selection, random)),
             _ => {}
         }
     }

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
+use gpuwarden_fleet::stragglers::{Heatmap, Lane, Stragglers};
+use gpuwarden_fleet::sweep::{Member, Point, Purpose, Rail, Sweep, Trial};
 use gpuwarden_policy::finding::{Finding, Measured, Verdict};
-use gpuwarden_policy::fleet::{Member, Point, Purpose, Rail, Sweep, Trial};
 use gpuwarden_policy::nccl::Collective;
-use gpuwarden_policy::stragglers::{Heatmap, Lane, Stragglers};
 
 pub const DAY: u64 = 86_400;
 const START: u64 = 1_769_860_800;

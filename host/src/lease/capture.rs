@@ -4,11 +4,12 @@
 //! back is tried first, while a failure still costs only the job.
 
 use anyhow::{Context, Result, ensure};
-use gpuwarden_policy::config::{Nvperf, UnitName};
 use gpuwarden_policy::kernel_value;
+use gpuwarden_policy::lease::nvperf::Nvperf;
 use gpuwarden_policy::lease::{Changes, Driver, Original, Role, Unit, Was};
 use gpuwarden_policy::module::DRIVER;
 use gpuwarden_policy::units::Span;
+use gpuwarden_policy::values::UnitName;
 
 use crate::command::Programs;
 use crate::steps::gpus::Gpus;

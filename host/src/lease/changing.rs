@@ -13,11 +13,11 @@ pub fn is_changing() -> bool {
 }
 
 /// Only the holder of the node's lock raises it.
-pub struct Sign;
+pub struct ChangingMarker;
 
-impl Sign {
+impl ChangingMarker {
     /// A restore must go ahead even if there is no room for the sign.
-    pub fn raise() -> Sign {
+    pub fn raise() -> ChangingMarker {
         let path = Path::new(CHANGING);
         _ = std::fs::remove_file(path);
         let folder = path.parent().map_or(Ok(()), store::make_folder);
@@ -25,11 +25,11 @@ impl Sign {
         if let Err(error) = folder.and_then(|()| symlink(own, path)) {
             log::warning(format!("cannot write {CHANGING}: {error}"));
         }
-        Sign
+        ChangingMarker
     }
 }
 
-impl Drop for Sign {
+impl Drop for ChangingMarker {
     fn drop(&mut self) {
         _ = std::fs::remove_file(CHANGING);
     }

@@ -1,9 +1,9 @@
 //! Bringing the node to its original state plus the changes that are wanted now.
 
 use anyhow::{Error, Result};
-use gpuwarden_policy::config::UnitName;
 use gpuwarden_policy::lease::{Changes, CommandPair, Ledger, Original, Role, Unit, Was};
 use gpuwarden_policy::module::DRIVER;
+use gpuwarden_policy::values::UnitName;
 
 use crate::command::Programs;
 use crate::steps::gpus::Gpus;

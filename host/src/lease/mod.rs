@@ -12,6 +12,9 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Error, Result};
+use changing::ChangingMarker;
+pub use changing::is_changing;
+use converge::Converge;
 use gpuwarden_policy::config::Settings;
 use gpuwarden_policy::finding::{Advice, Finding, Remedy, Verdict};
 use gpuwarden_policy::job::Job;
@@ -25,9 +28,6 @@ use crate::record::{Locked, Target};
 use crate::slurm::Slurm;
 use crate::steps::{marker, sidecars};
 use crate::{config, log, node, store};
-use changing::Sign;
-pub use changing::is_changing;
-use converge::Converge;
 
 /// Whether the node may differ from its normal state.
 pub fn has_ledger() -> bool {
@@ -59,7 +59,7 @@ pub fn end(job_id: u32) -> Result<()> {
 
 /// After an error the caller calls [`restore`]. Every lease in the ledger must be current.
 pub fn grant(_lock: &NodeLock, job: &Job, request: Request, settings: &Settings) -> Result<()> {
-    let _sign = Sign::raise();
+    let _marker = ChangingMarker::raise();
     let earlier = ledger()?.map(|ledger| (ledger.leases, ledger.still_down, ledger.original));
     let (leases, still_down, original) = earlier.unwrap_or_default();
     let mut ledger = Ledger {
@@ -130,7 +130,7 @@ pub fn restore(_lock: &NodeLock) -> Result<()> {
     if ended.is_empty() && ledger.still_down.is_empty() {
         return Ok(());
     }
-    let _sign = Sign::raise();
+    let _marker = ChangingMarker::raise();
     let not_restored = |error: Error| match ended.first() {
         Some(lease) => error.context(format!("not restored after job {}", lease.job.id)),
         None => error.context("not restored"),

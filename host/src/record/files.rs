@@ -105,7 +105,7 @@ impl Places {
 }
 
 enum StoredRecord {
-    Present(Record),
+    Present(Box<Record>),
     Version1(version_1::History),
 }
 
@@ -144,20 +144,23 @@ impl Files {
             let copy: Copy<Watch> = store::parse(bytes, WATCH_FORMAT)?;
             Ok(Some(copy).filter(|copy| copy.value.boot_id == boot_id))
         };
-        let mut state = State::default();
-        state.watch = watch
+        let mut in_run = watch
             .read(of_this_boot, may_set_aside, &mut errors)
             .unwrap_or_default();
         let mut stored = None;
-        state.record = match record.read(parse_record, may_set_aside, &mut errors) {
+        let mut found = match record.read(parse_record, may_set_aside, &mut errors) {
             Some(StoredRecord::Present(record)) => {
                 stored = serde_json::to_string(&record).ok();
-                record
+                *record
             }
-            Some(StoredRecord::Version1(history)) => migrate(history, &watch.usual, &boot_id),
-            None => migrate(Default::default(), &watch.usual, &boot_id),
+            Some(StoredRecord::Version1(history)) => migrate(Some(history), &watch.usual, &boot_id),
+            None => migrate(None, &watch.usual, &boot_id),
         };
-        state.record.passive = std::mem::take(&mut state.watch.latest);
+        found.passive = std::mem::take(&mut in_run.latest);
+        let state = State {
+            record: found,
+            watch: in_run,
+        };
         (
             Files {
                 record,
@@ -190,7 +193,7 @@ impl Files {
 }
 
 /// Format 1 kept the faults that had not drained the node in watch.json, and made health.json only when it had to.
-fn migrate(history: version_1::History, watch: &Path, id: &str) -> Record {
+fn migrate(history: Option<version_1::History>, watch: &Path, id: &str) -> Record {
     let watch = store::read(watch, WATCH_FORMAT)
         .ok()
         .flatten()

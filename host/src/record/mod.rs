@@ -10,17 +10,17 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
+use effects::OnNode;
+use files::Files;
+pub use files::{State, Watch};
 use gpuwarden_policy::config::DrainSettings;
 use gpuwarden_policy::node_state::NodeState;
 use gpuwarden_policy::record::{self, Context, Decision, Input, Record};
+pub use storage::storage_findings;
 
 use crate::command::poll;
 use crate::slurm::Slurm;
 use crate::{lock, log, node};
-use effects::OnNode;
-use files::Files;
-pub use files::{State, Watch};
-pub use storage::storage_findings;
 
 /// Longer than any run of the passive checks.
 const PATIENCE: Duration = Duration::from_secs(180);

@@ -25,7 +25,7 @@ pub fn storage_findings() -> Vec<Finding> {
                 .then_some(("cannot-write", "could not be written to at the last run"))
         };
         if let Some((code, message)) = trouble.or_else(has_failed) {
-            let advice = "Make room there. While both /run and /var/lib/gpuwarden are unwritable, no soft fault is confirmed.";
+            let advice = "Make room there. While both /run and /var/lib/gpuwarden are unwritable, no passive check's soft failure is confirmed.";
             findings.push(
                 warn(code, message)
                     .about(folder)

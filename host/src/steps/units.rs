@@ -1,8 +1,8 @@
 //! systemd units.
 
 use anyhow::{Result, bail, ensure};
-use gpuwarden_policy::config::UnitName;
 use gpuwarden_policy::lease::Was;
+use gpuwarden_policy::values::UnitName;
 
 use crate::command::Programs;
 

@@ -2,13 +2,14 @@
 
 use std::process::Command;
 
+use gpuwarden_fleet::SECTIONS;
 use gpuwarden_policy::config::{Config, Source};
 
 const EXAMPLE: &str = include_str!("../../share/gpuwarden.example.toml");
 
 fn resolve(text: &str, node: &str) -> Config {
     let (name, text) = ("the example".into(), text.into());
-    Config::resolve(&[Source { name, text }], node).unwrap()
+    Config::resolve(&[Source { name, text }], node, &SECTIONS).unwrap()
 }
 
 #[test]

@@ -2,20 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::{IgnoredAny, IntoDeserializer};
+use toml::de::DeValue;
 use toml::{Spanned, Table, Value};
 
-use super::{Config, Settings, diagnosis, hostlist};
+use super::section::{SectionKind, Sections};
+use super::{Config, Settings, Source};
+use crate::finding::Check;
+use crate::hostlist;
 use crate::machine::Catalog;
-
-/// One config file.
-#[derive(Clone, Debug)]
-pub struct Source {
-    pub name: String,
-    pub text: String,
-}
 
 /// The keys whose faults show only after parsing, with their places in the file.
 #[derive(Default, Deserialize)]
@@ -26,41 +23,26 @@ struct Places {
     machines: BTreeMap<Spanned<String>, IgnoredAny>,
 }
 
-impl Source {
-    fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        toml::from_str(&self.text).map_err(|error| {
-            let offset = error.span().map_or(0, |span| span.start);
-            self.fault(offset, diagnosis::explain(error.message()))
-        })
-    }
-
-    fn fault(&self, offset: usize, what: impl std::fmt::Display) -> anyhow::Error {
-        let before = self.text.bytes().take(offset);
-        let line = before.filter(|byte| *byte == b'\n').count() + 1;
-        anyhow!("{}:{line}: {what:#}", self.name)
-    }
-}
-
 impl Config {
     /// Later files override earlier ones, and a `[nodes."HOSTLIST"]` section that matches `node`
     /// overrides them all. Every section is checked, so a typo shows on the first node to try it.
-    pub fn resolve(sources: &[Source], node: &str) -> Result<Config> {
-        let layers = Layers::read(sources)?;
-        let settings = settle(layers.merged(&layers.sections_of(node)?))?;
-        let machines = layers.machines;
-        Ok(Config { settings, machines })
+    pub fn resolve(sources: &[Source], node: &str, kinds: &[SectionKind]) -> Result<Config> {
+        let layers = Layers::read(sources, kinds)?;
+        layers.config(&layers.sections_of(node)?)
     }
 }
 
 /// The files, each valid by itself, before a node's sections are chosen.
-pub(super) struct Layers<'a> {
+pub struct Layers<'a> {
     sources: &'a [Source],
+    kinds: &'a [SectionKind],
     pub machines: Catalog,
     general: Table,
-    pub sections: Vec<Section>,
+    pub sections: Vec<NodeSection>,
 }
 
-pub(super) struct Section {
+/// One `[nodes."HOSTLIST"]` table.
+pub struct NodeSection {
     pub hosts: String,
     /// Its file's index.
     pub source: usize,
@@ -69,15 +51,19 @@ pub(super) struct Section {
 }
 
 impl<'a> Layers<'a> {
-    pub fn read(sources: &'a [Source]) -> Result<Layers<'a>> {
+    pub fn read(sources: &'a [Source], kinds: &'a [SectionKind]) -> Result<Layers<'a>> {
         let mut machines = Catalog::built_in();
         let mut general = Table::new();
         let mut sections = Vec::new();
         let mut named_machines = Vec::new();
         for (index, source) in sources.iter().enumerate() {
-            let mut settings: Settings = source.parse()?;
-            let places: Places = source.parse()?;
-            let mut table: Table = source.parse()?;
+            let root = source.parse()?;
+            let explain = |error| source.explain(error);
+            let mut settings =
+                Settings::deserialize(root.clone().into_deserializer()).map_err(explain)?;
+            check_sections(&root, kinds).map_err(explain)?;
+            let places = Places::deserialize(root.clone().into_deserializer()).map_err(explain)?;
+            let mut table = Table::deserialize(root.into_deserializer()).map_err(explain)?;
 
             for name in in_file_order(&places.machines).map(|(name, _)| name) {
                 let profile = settings.machines.remove(name.get_ref()).unwrap_or_default();
@@ -92,7 +78,7 @@ impl<'a> Layers<'a> {
                 let Value::Table(keys) = &mut table["nodes"][hosts.get_ref()] else {
                     return Err(source.fault(at, "a section for nodes is a table of keys"));
                 };
-                sections.push(Section {
+                sections.push(NodeSection {
                     hosts: hosts.get_ref().clone(),
                     source: index,
                     offset: at,
@@ -111,6 +97,7 @@ impl<'a> Layers<'a> {
         }
         Ok(Layers {
             sources,
+            kinds,
             machines,
             general,
             sections,
@@ -118,7 +105,7 @@ impl<'a> Layers<'a> {
     }
 
     /// It fails on any section's malformed hostlist.
-    pub fn sections_of(&self, node: &str) -> Result<Vec<&Section>> {
+    pub fn sections_of(&self, node: &str) -> Result<Vec<&NodeSection>> {
         let mut own = Vec::new();
         for section in &self.sections {
             let fault = |error| self.sources[section.source].fault(section.offset, error);
@@ -129,27 +116,55 @@ impl<'a> Layers<'a> {
         Ok(own)
     }
 
-    pub fn merged(&self, sections: &[&Section]) -> Table {
+    pub fn merged(&self, sections: &[&NodeSection]) -> Table {
         let mut merged = self.general.clone();
         for section in sections {
             overlay(&mut merged, section.table.clone());
         }
         merged
     }
+
+    /// For a node that has these sections. Each error begins with the key that it is about.
+    pub fn config(&self, sections: &[&NodeSection]) -> Result<Config> {
+        let merged = self.merged(sections);
+        let loopback = merged
+            .get("bandwidth")
+            .and_then(|keys| keys.get("loopback")?.as_bool());
+        let opted_in = [
+            (Check::Loopback, loopback == Some(true)),
+            (Check::Training, merged.contains_key("training")),
+        ];
+        Ok(Config {
+            opted_in: opted_in
+                .into_iter()
+                .filter_map(|(check, is_on)| is_on.then_some(check))
+                .collect(),
+            sections: Sections::parse(self.kinds, &merged)?,
+            settings: merged.try_into()?,
+            machines: self.machines.clone(),
+        })
+    }
 }
 
-/// Each error begins with the key that it is about.
-pub(super) fn settle(merged: Table) -> Result<Settings> {
-    let settings: Settings = merged.try_into()?;
-    for (name, command) in &settings.commands {
-        command.validate(name)?;
+/// Those at the top of a file, and those in its sections for nodes.
+fn check_sections(root: &Spanned<DeValue>, kinds: &[SectionKind]) -> Result<(), toml::de::Error> {
+    let nodes = root
+        .get_ref()
+        .get("nodes")
+        .and_then(|nodes| nodes.get_ref().as_table());
+    for table in [root]
+        .into_iter()
+        .chain(nodes.into_iter().flat_map(|nodes| nodes.values()))
+    {
+        for kind in kinds {
+            table
+                .get_ref()
+                .get(kind.key)
+                .cloned()
+                .map_or(Ok(()), kind.check)?;
+        }
     }
-    if let Some(training) = &settings.training {
-        training.validate()?;
-    }
-    let stragglers = settings.stragglers.validate();
-    stragglers.map_err(|error| anyhow!("stragglers: {error}"))?;
-    Ok(settings)
+    Ok(())
 }
 
 fn in_file_order<T>(
@@ -161,7 +176,7 @@ fn in_file_order<T>(
 }
 
 /// Tables merge key by key. Any other value, lists included, is replaced whole.
-pub(super) fn overlay(base: &mut Table, over: Table) {
+pub fn overlay(base: &mut Table, over: Table) {
     for (key, value) in over {
         match (base.get_mut(&key), value) {
             (Some(Value::Table(base)), Value::Table(over)) => overlay(base, over),

@@ -6,10 +6,9 @@ mod check;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
 pub use advice::{Advice, Cause, Remedy};
 pub use check::Check;
+use serde::{Deserialize, Serialize};
 
 use crate::text::one_line;
 

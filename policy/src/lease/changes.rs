@@ -7,8 +7,8 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::Lease;
-use crate::config::{Argv, UnitName};
 use crate::module::Options;
+use crate::values::{Argv, UnitName};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -1,23 +1,24 @@
 //! Who has changed what on a node, and how to put it back.
 
 mod changes;
+pub mod constraints;
 mod holders;
+pub mod nvperf;
 mod original;
 mod request;
 
 use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow, bail};
-use serde::{Deserialize, Serialize};
-
 pub use changes::{Changes, CommandPair, Sidecar};
 pub use holders::{Origin, strangers};
 pub use original::{Capability, DeviceFile, Driver, Original, Role, Unit, Was};
 pub use request::{Counters, Request, Share};
+use serde::{Deserialize, Serialize};
 
-use crate::config::{Paths, UnitName};
 use crate::job::{Job, JobRun};
 use crate::units::Span;
+use crate::values::{Paths, UnitName};
 
 pub const CHECK: &str = "leases";
 

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Changes;
 use crate::acl::Acl;
-use crate::config::UnitName;
 use crate::gpu_settings::GpuSettings;
 use crate::module::{DRIVER, Module};
+use crate::values::UnitName;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -3,8 +3,9 @@
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
+use super::constraints::Constraint;
+use super::nvperf::{Method, Nvperf};
 use super::{Changes, Sidecar};
-use crate::config::{Constraint, Method, Nvperf};
 use crate::constraint::NVPERF;
 use crate::job::{Job, Listing};
 use crate::module::{DRIVER, RESTRICT_PROFILING};

@@ -6,8 +6,8 @@ use anyhow::{Result, anyhow, bail, ensure};
 use serde::Deserialize;
 
 use super::{Detect, Hardware, Limit, Machine, Network};
-use crate::bench::per_gpu;
 use crate::lease::Sidecar;
+use crate::machine::per_gpu;
 use crate::nccl::env::{self, Env};
 use crate::text::nearest;
 

@@ -3,18 +3,17 @@
 mod catalog;
 mod hardware;
 mod limit;
-
-use serde::{Deserialize, Serialize};
+pub mod networks;
+pub mod per_gpu;
 
 pub use catalog::{Catalog, Profile};
 pub use hardware::{Hardware, Nic};
 pub use limit::Limit;
+use serde::{Deserialize, Serialize};
 
-use crate::bench::per_gpu;
-use crate::finding::{Finding, Verdict};
+use crate::finding::{Advice, Check, Finding, Verdict};
 use crate::lease::Sidecar;
 use crate::nccl::env::Env;
-use crate::network;
 use crate::units::Rate;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -84,7 +83,13 @@ impl Machine {
         let advice =
             "Correct `machine` in the config, or add the model to the profile's gpu_models.";
         (!self.has_gpu_model(gpu_model)).then(|| {
-            crate::bandwidth::finding(Verdict::Error, "wrong-machine", message).advise(advice)
+            Finding::new(
+                Check::Bandwidth.name(),
+                Verdict::Error,
+                "wrong-machine",
+                message,
+            )
+            .diagnose(Advice::config(advice))
         })
     }
 
@@ -100,7 +105,7 @@ impl Machine {
                 .all(|model| self.has_gpu_model(model))
             && fits(&detect.product_name, &hardware.product_name)
             && fits(&detect.vendor, &hardware.vendor)
-            && (!detect.networks || network::has_all(self, &hardware.nics))
+            && (!detect.networks || networks::has_all(self, &hardware.nics))
     }
 
     /// Its limits for a run on so many nodes in this environment, the preferred one first.

@@ -1,14 +1,11 @@
 //! What gpuwarden exports to a monitoring system.
 
 mod formats;
-mod gpu;
 mod health;
 
-use serde::Serialize;
-
 pub use formats::{influx, prometheus};
-pub use gpu::of_gpu;
 pub use health::{of_leases, of_record};
+use serde::Serialize;
 
 use crate::text::one_line;
 

@@ -75,13 +75,13 @@ pub fn logging_to(path: &str) -> Env {
 }
 
 /// The variable that a message of NCCL's log reports.
-pub(crate) fn announced(message: &str) -> Option<(&str, &str)> {
+pub fn announced(message: &str) -> Option<(&str, &str)> {
     let (name, value) = message.split_once(" set by environment to ")?;
     Some((name, value.trim_end().trim_end_matches('.')))
 }
 
 /// Records a variable that a log shows. However many it shows, the decisive ones are kept.
-pub(crate) fn note(env: &mut Env, name: &str, value: &str) {
+pub fn note(env: &mut Env, name: &str, value: &str) {
     const MOST_VARIABLES: usize = 256;
     if env.len() < MOST_VARIABLES || DECISIVE.contains(&name) {
         env.insert(one_line(name, 100), one_line(value, 200));
@@ -101,7 +101,7 @@ pub fn overlaid(base: &Env, over: &Env) -> Env {
 }
 
 /// Takes `NCCL_NVLS_ENABLE = 0` as well as `"0"`.
-pub(crate) fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Env, D::Error> {
+pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Env, D::Error> {
     let entry = |(name, value): (String, toml::Value)| match value {
         _ if !is_name(&name) => Err(de::Error::custom(format!(
             "{name:?} is not a variable's name"

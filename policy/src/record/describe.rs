@@ -48,9 +48,15 @@ impl Record {
 
     fn next_step(&self, settings: &DrainSettings) -> String {
         if self.has_failed_sweep() {
-            return "It failed with other nodes. Put the fault right, then run `gpuwarden sweep --retest`.".into();
+            return "It failed a sweep. Put the fault right, then run `gpuwarden sweep --retest`."
+                .into();
         }
-        let remedy = match self.open_faults().map(|fault| fault.finding.remedy).max() {
+        // Any other fault is gone when its check passes, whatever has put it right.
+        let remedy = match self
+            .faults_without_remedy()
+            .map(|fault| fault.finding.remedy)
+            .max()
+        {
             Some(Remedy::ResetGpu) => "Reset the GPU or reboot",
             Some(Remedy::Reboot) => "Reboot the node",
             Some(Remedy::Replace) => "Have the part replaced",

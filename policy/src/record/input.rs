@@ -15,6 +15,9 @@ use crate::text::timestamp;
 /// A kernel log can name any number of devices. Hard faults are kept first.
 const MOST_FAULTS: usize = 100;
 
+/// Seconds. When a whole cluster boots, slurmctld has enough to do.
+const FIRST_ASK_AFTER: u64 = 600;
+
 #[derive(Clone, Debug)]
 pub enum Input {
     Passive(PassiveRun),
@@ -171,7 +174,7 @@ impl Record {
         let earlier = std::mem::replace(&mut self.boot_id, context.boot_id.to_owned());
         if earlier.is_empty() {
             // A diskless node forgets its record at every boot, but Slurm keeps its drain.
-            self.ask_until = self.ask_until.max(Some(context.now));
+            self.ask_from = Some(context.now + FIRST_ASK_AFTER);
         } else if earlier != context.boot_id {
             self.note_reboot(context.now);
         }
@@ -344,6 +347,10 @@ impl Record {
             && let Some(latest) = self.active.get_mut(&source)
         {
             return latest.note_skip(finding, context.now);
+        }
+        // To measure, the check has had to ask Slurm whether the node is idle, so one more call is no burden.
+        if finding.has_measured() {
+            self.ask_from = self.ask_from.min(Some(context.now));
         }
         let (check, earlier) = ((&*source, Origin::Active), self.active.remove(&source));
         let latest = self.take_result(check, vec![finding], settings, earlier, context);

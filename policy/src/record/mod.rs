@@ -20,8 +20,6 @@ pub mod version_1;
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 pub use action::{Action, Scope, View};
 pub use apply::{Effects, apply, preview, refreshed};
 pub use decision::Decision;
@@ -30,6 +28,7 @@ pub use fault::{Fault, Origin};
 pub use input::{Input, PassiveRun};
 pub use results::{Latest, Stall};
 pub use retest::Loan;
+use serde::{Deserialize, Serialize};
 pub use snooze::Snooze;
 pub use step::step;
 pub use undrain::{AutoUndrain, Objection};
@@ -65,8 +64,10 @@ pub struct Record {
     pub waiting: Option<Decision>,
     /// Nothing holds that drain back but the age of its evidence.
     needs_measurement: bool,
-    /// Slurm may have a drain of ours that is not recorded here, so it is asked until this time.
+    /// A sweep may drain the node, so Slurm is asked at every run until this time.
     ask_until: Option<u64>,
+    /// The record is new, so Slurm may have a drain from before it. It is asked once, from this time on.
+    ask_from: Option<u64>,
     /// When we drained the node and why, oldest first.
     pub drains: Vec<(u64, String)>,
     pub snoozes: Vec<Snooze>,

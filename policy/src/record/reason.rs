@@ -4,6 +4,7 @@
 //! a drain ours, `sweep:` makes it a sweep's, and a sweep's ends with its finding's `[code]`.
 
 use super::fault::{Fault, Origin};
+use crate::finding::Check;
 use crate::node_state::REASON_PREFIX;
 use crate::text::one_line;
 
@@ -22,7 +23,14 @@ pub fn of(fault: &Fault, others: usize) -> String {
     if others > 0 {
         end += &format!(" (+{others} more)");
     }
-    let start = format!("{REASON_PREFIX} {mark} {}", fault.finding.fact());
+    // `sinfo -R` shows 20 characters, and a PCI address would take all that the prefix leaves.
+    let fact = match &fault.finding {
+        found if found.check == Check::KernelLog.name() && !found.subject.is_empty() => {
+            format!("{}, at {}", found.message, found.subject)
+        }
+        found => found.fact(),
+    };
+    let start = format!("{REASON_PREFIX} {mark} {fact}");
     // scontrol strips a closing double quote, and we must recognise our reason when we read it.
     (one_line(&start, LONGEST - end.chars().count()) + &end).replace('"', "'")
 }

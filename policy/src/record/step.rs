@@ -95,7 +95,7 @@ impl Record {
             View::Seen(scope, cluster) => (*scope, cluster),
         };
         self.ask_until.take_if(|until| *until <= context.now);
-        self.needs_measurement = false;
+        (self.ask_from, self.needs_measurement) = (None, false);
         let Some(state) = cluster.get(context.node) else {
             self.request = None;
             let because = "Slurm lists it in no partition".to_owned();
@@ -141,7 +141,10 @@ impl Record {
             .faults
             .iter()
             .any(|fault| fault.sighting == Sighting::Confirmed);
-        let is_changed = self.request.is_some() || self.drain.is_some() || self.ask_until.is_some();
+        let is_changed = self.request.is_some()
+            || self.drain.is_some()
+            || self.ask_until.is_some()
+            || self.ask_from.is_some_and(|from| from <= context.now);
         if needs_budget {
             return vec![Action::Ask(Scope::Cluster)];
         } else if real.is_some() || is_news || is_changed || is_left_alone || self.loan.is_some() {
@@ -205,7 +208,7 @@ impl Record {
     ) -> Option<Vec<Action>> {
         let is_hard =
             |fault: &Fault| fault.finding.hard && !fault.is_only_reported(context.settings);
-        let may_step_back = state.hands_off().is_none() && !self.open_faults().any(is_hard);
+        let may_step_back = state.obstacle_to_drain().is_none() && !self.open_faults().any(is_hard);
         match &mut self.request {
             Some(Request::Drain(request)) if state.has_reason(&request.reason) => {
                 if request.budget.is_some() && scope == Scope::Node {
@@ -419,7 +422,7 @@ impl DrainRequest {
             ))
         } else if self.shared_reason.as_ref().map_or(0, alike) + more > MOST_FOR_ONE_PEER {
             Some(format!(
-                "{MOST_FOR_ONE_PEER} nodes are drained for the same fault, so its cause is probably on none of them"
+                "{MOST_FOR_ONE_PEER} nodes are drained for the same fault, so a shared server or switch is the likely cause"
             ))
         } else {
             None

@@ -44,7 +44,7 @@ impl Record {
         // Counted up to the drain, so that a repeat offender does not get out by waiting.
         let drains = self.drains_in(settings.repeat_window, drain.since);
         if self.has_failed_sweep() {
-            never("it failed with other nodes")
+            never("it failed a sweep")
         } else if has(|fault| fault.origin == Origin::Restore) {
             never("a job's settings were not taken back")
         } else if has(|fault| fault.finding.hard) {

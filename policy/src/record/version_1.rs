@@ -71,14 +71,19 @@ pub struct Boot<'a> {
     pub started_at: u64,
 }
 
-pub fn migrate(history: History, watch: Watch, boot: Boot) -> Record {
-    let watch = Some(watch)
-        .filter(|watch| watch.boot_id == boot.id)
-        .unwrap_or_default();
+/// With neither file, the record is a new one.
+pub fn migrate(history: Option<History>, watch: Watch, boot: Boot) -> Record {
+    let (history, watch) = match (
+        history,
+        Some(watch).filter(|watch| watch.boot_id == boot.id),
+    ) {
+        (None, None) => return Record::default(),
+        (history, watch) => (history.unwrap_or_default(), watch.unwrap_or_default()),
+    };
     let mut record = Record {
         boot_id: boot.id.to_owned(),
         // Format 1 kept no record of a sweep's drain or a failed restore's.
-        ask_until: Some(0),
+        ask_from: Some(0),
         drains: history.drains,
         snoozes: history.snoozes,
         active: history.active,

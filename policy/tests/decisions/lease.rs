@@ -1,9 +1,10 @@
 use std::collections::BTreeSet;
 
 use gpuwarden_policy::acl::Acl;
-use gpuwarden_policy::config::{Nvperf, Source};
+use gpuwarden_policy::config::Source;
 use gpuwarden_policy::job::{Job, Listing};
 use gpuwarden_policy::kernel_value;
+use gpuwarden_policy::lease::nvperf::Nvperf;
 use gpuwarden_policy::lease::{Changes, Counters, Lease, Ledger, Request, Share};
 use gpuwarden_policy::machine::Catalog;
 use gpuwarden_policy::module::Module;

@@ -1,13 +1,8 @@
-//! The decisions about jobs, configs and drains.
+//! The decisions about jobs and their leases.
 
-mod config;
 mod constraint;
-mod doctor;
 mod holders;
-mod init;
-mod last_result;
 mod lease;
-mod slurm_conf;
 mod submission;
 
 use gpuwarden_policy::config::{Config, Source};
@@ -29,6 +24,7 @@ fn resolve(files: &[&str], node: &str) -> anyhow::Result<Config> {
     Config::resolve(
         &files.iter().enumerate().map(source).collect::<Vec<_>>(),
         node,
+        &[],
     )
 }
 

@@ -29,6 +29,7 @@ pub struct World {
     wrong: BTreeSet<Kind>,
     was_reset: bool,
     stored: Record,
+    first_input_at: Option<u64>,
     oracle: Oracle,
     /// In Slurm.
     reason: Option<String>,
@@ -138,7 +139,12 @@ impl World {
                 "the dry run is switched"
             }
             37 if self.random.bool() => {
-                (self.stored, self.oracle, self.is_uncounted) = Default::default();
+                (
+                    self.stored,
+                    self.first_input_at,
+                    self.oracle,
+                    self.is_uncounted,
+                ) = Default::default();
                 self.met.insert("a lost record");
                 "the record is lost"
             }
@@ -328,6 +334,7 @@ impl World {
             return false;
         }
         (self.oracle.seen, self.oracle.fresh) = Default::default();
+        self.first_input_at.get_or_insert(self.now);
         learn(&mut self.oracle);
         let settings = self.settings.clone();
         let context = Context {
@@ -356,8 +363,14 @@ impl World {
         true
     }
 
+    /// A new record asks Slurm ten minutes after its first input.
+    fn may_not_know(&self) -> bool {
+        self.first_input_at.is_none_or(|at| self.now < at + 600)
+    }
+
     fn require_acted_on(&mut self) {
-        let is_over = self.is_ours() && self.others_drained + 1 > BUDGET && self.flag.is_none();
+        let is_over =
+            self.is_ours() && self.others_drained + 1 > BUDGET && self.flag != Some("maintenance");
         let has_hard_fault = self.stored.open_faults().any(|fault| fault.finding.hard);
         self.require(
             !(self.is_uncounted && is_over) || has_hard_fault,
@@ -374,7 +387,7 @@ impl World {
             "a known fault is left in service",
         );
         self.require(
-            !self.is_ours() || self.stored.stage() == Stage::Drained,
+            !self.is_ours() || self.may_not_know() || self.stored.stage() == Stage::Drained,
             "a drain of ours does not show",
         );
         if self.is_ours() {

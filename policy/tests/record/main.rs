@@ -20,7 +20,7 @@ fn repeatable() -> proptest::test_runner::Config {
 
 fn resolve(text: &str) -> anyhow::Result<Config> {
     let (name, text) = ("site.toml".to_owned(), text.to_owned());
-    Config::resolve(&[Source { name, text }], "n1")
+    Config::resolve(&[Source { name, text }], "n1", &[])
 }
 
 #[track_caller]

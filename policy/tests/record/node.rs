@@ -78,19 +78,21 @@ pub struct Node {
     pub is_restored: bool,
 }
 
-/// A node that has had one good health check. `keys` belong to `[drain]`.
+/// A node that has had three good health checks. `keys` belong to `[drain]`.
 pub fn node(keys: &str) -> Node {
     let config = crate::resolve(&format!("[drain]\ndry_run = false\n{keys}")).unwrap();
     let mut node = Node {
         record: Record::default(),
         slurm: Table::default(),
         settings: config.settings.drain,
-        now: 1_800_000_000 - 300,
+        now: 1_800_000_000 - 900,
         boot: 0,
         is_restored: true,
     };
     node.resume();
-    node.run(&[]);
+    for _ in 0..3 {
+        node.run(&[]);
+    }
     node.slurm.calls = 0;
     node
 }

@@ -183,7 +183,7 @@ fn what_others_wrote_in_a_reason_stays_behind_ours() {
     node.runs(&[bad, bad, xid]);
     assert_eq!(
         node.slurm.reason().unwrap(),
-        "gpuwarden: 0000:18:00 Xid 48 (+1 more) : new kernel"
+        "gpuwarden: Xid 48, at 0000:18:00 (+1 more) : new kernel"
     );
 }
 
@@ -364,7 +364,7 @@ fn a_hard_fault_replaces_our_lesser_reason() {
     node.runs(&[bad, bad, xid, bad]);
     assert_eq!(
         node.slurm.reason().unwrap(),
-        "gpuwarden: 0000:18:00 Xid 48 (+1 more)"
+        "gpuwarden: Xid 48, at 0000:18:00 (+1 more)"
     );
     assert_eq!(node.record.drains.len(), 1);
 }

@@ -1,10 +1,10 @@
 //! The product's declarations of CUDA, NCCL and cuBLAS against NVIDIA's own headers.
 
-use gpuwarden_policy::bench::{Datatype, Op};
+use gpuwarden_bench::workload::{Datatype, Op};
 use gpuwarden_tests::sim::abi::{constant_claims, disagreements_with, has_type};
 
-const DECLARATIONS: &str = include_str!("../../../healthcheck/src/bench/ffi/declarations.rs");
-const TROUBLE: &str = include_str!("../../../policy/src/bench/trouble.rs");
+const DECLARATIONS: &str = include_str!("../../../bench/src/ffi/declarations.rs");
+const TROUBLE: &str = include_str!("../../../bench/src/workload/trouble.rs");
 
 fn in_c(rust: &str) -> String {
     match rust.trim().split_once(' ') {

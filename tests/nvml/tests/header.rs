@@ -27,7 +27,7 @@ fn the_simulated_library_has_the_headers_signatures_layouts_and_numbers() {
 
 #[test]
 fn gpuwardens_own_numbers_are_the_headers() {
-    let source = include_str!("../../../policy/src/gpu/nvml.rs");
+    let source = include_str!("../../../checks/src/gpu/nvml.rs");
     all_hold(
         &constant_claims(source, "NVML_"),
         "NVML_ERROR_GPU_IS_LOST == 15",

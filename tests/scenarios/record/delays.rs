@@ -16,7 +16,7 @@ fn an_xid_during_a_maintenance_reservation_drains_when_that_ends() {
     assert_eq!(node.drain_reason(), None);
     has(
         node.sh("gpuwarden status").out,
-        "would drain: gpuwarden: 0000:48:00 Xid 48",
+        "would drain: gpuwarden: Xid 48",
     );
     node.ok("scontrol delete ReservationName=m");
     node.health_check();
@@ -122,8 +122,10 @@ fn drains_in(node: &Node, state: &str) -> String {
     node.health_check();
     let reason = node.drain_reason().expect(state);
     has(&reason, "Xid 79");
-    node.undrain();
+    // For a node that has not registered, Slurm lifts the drain and yet reports an error.
+    node.sh("scontrol update nodename=n1 state=undrain");
     node.health_check();
+    assert_eq!(node.drain_reason(), None);
     reason
 }
 
@@ -133,7 +135,10 @@ fn a_busy_node_that_waits_to_reboot_or_power_down_is_drained() {
     let node = cluster.node(1);
     cluster.sbatch("", "hold").wait_until_held();
     node.ok("scontrol reboot reason='new kernel' n1");
-    has(drains_in(node, "reboot_requested"), "the bus : new kernel");
+    has(
+        drains_in(node, "reboot_requested"),
+        "at 0000:48:00 : new kernel",
+    );
     node.ok("scontrol cancel_reboot n1; scontrol update nodename=n1 state=power_down");
     drains_in(node, "power_down");
 }

@@ -80,7 +80,7 @@ fn a_record_that_is_newer_or_damaged_is_kept_aside_and_the_checks_go_on() {
 
 #[test]
 fn a_diskless_node_learns_from_slurm_that_it_is_drained() {
-    let cluster = watching("'kernel-log'");
+    let cluster = watching("'kernel-log', 'bandwidth'");
     let node = cluster.node(1);
     node.log(0, XID_48);
     node.health_check();

@@ -46,7 +46,7 @@ fn install(machine: &Machine, case: &str) {
     adjust(
         &mut case,
         later,
-        &machine.ok("cat /proc/sys/kernel/random/boot_id"),
+        machine.sh("cat /proc/sys/kernel/random/boot_id").out.trim(),
     );
     for (path, contents) in case["files"].as_object().unwrap() {
         machine.write(path, contents.to_string());

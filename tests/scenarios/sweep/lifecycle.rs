@@ -158,7 +158,7 @@ fn a_node_that_fails_its_retest_with_others_is_no_longer_for_a_local_pass_to_ret
     set_rails(node, 20.0);
     has(
         login.sh("gpuwarden sweep --retest").out,
-        "n1: stays drained, as it passed with no partner",
+        "n1: stays drained, as it did not pass with any partner",
     );
     has(
         node.drain_reason().unwrap(),

@@ -28,8 +28,6 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use rustix::process::{Signal, getppid, kill_process};
-
 pub use clients::{Client, NvmlFiles, loaded_driver};
 pub use compute::{Compute, CudaEffect, CudaFault, Delay, Flips, Network, PcieLink, Software};
 pub use devices::{note_host_copy, now};
@@ -40,6 +38,7 @@ pub use identity::{Identity, PciAddress};
 pub use nccl_release::{NVLS_SOURCE, OfiPlugin};
 pub use nccl_tests::Benchmark;
 pub use recording::Recording;
+use rustix::process::{Signal, getppid, kill_process};
 pub use state::{Effect, Fault, Gpu, Service, State};
 
 type Tool = fn(&[&str]) -> Result<u8>;

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use clap::{Arg, ArgAction, ArgMatches, Command};
-use gpuwarden_policy::bench::matrix::Test;
-use gpuwarden_policy::bench::{Engine, FLAGS, Preset, Settings};
-use gpuwarden_policy::config::Argv;
+use gpuwarden_bench::workload::matrix::Test;
+use gpuwarden_bench::workload::{Engine, FLAGS, Preset, Settings};
 use gpuwarden_policy::units::Span;
+use gpuwarden_policy::values::Argv;
 
 use crate::cli::judge::assignment;
 

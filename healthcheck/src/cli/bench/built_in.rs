@@ -1,19 +1,21 @@
 //! One case on the built-in engine.
 
 use anyhow::Result;
-use gpuwarden_policy::bench::matrix::{Case, Test};
-use gpuwarden_policy::bench::{Outcome, Series, per_gpu, table};
+use gpuwarden_bench::benchmark::Benchmark;
+use gpuwarden_bench::nccl_tests::Run;
+use gpuwarden_bench::runs;
+use gpuwarden_bench::team::Team;
+use gpuwarden_bench::workload::matrix::{Case, Test};
+use gpuwarden_bench::workload::{Outcome, Series, per_gpu, table};
+use gpuwarden_checks::training;
 use gpuwarden_policy::finding::{Finding, Verdict};
-use gpuwarden_policy::nccl::Run;
+use gpuwarden_policy::machine::per_gpu::Limits;
 use gpuwarden_policy::nccl::env::Env;
 
 use super::sheet::Sheet;
-use crate::bench::rig::Rig;
-use crate::bench::runs;
-use crate::bench::team::Team;
 
 pub struct BuiltIn<'a> {
-    pub rig: &'a Rig<'a>,
+    pub benchmark: &'a Benchmark<'a>,
     pub team: Team,
     pub through_nics: bool,
 }
@@ -30,24 +32,27 @@ impl BuiltIn<'_> {
             Test::Collective(..) => self.collective(index, &series, &case.env, sheet),
             Test::Gpus => (self.gpus(index, &series), Vec::new()),
             Test::Training => {
-                let settings = self
-                    .rig
-                    .config
-                    .settings
-                    .training
-                    .clone()
-                    .unwrap_or_default();
-                let outcome = runs::training(&mut self.team, index, series.gpus, &settings);
+                let settings = self.benchmark.config.get::<training::Settings>().clone();
+                let outcome = runs::training(
+                    &mut self.team,
+                    index,
+                    series.gpus,
+                    (settings.width, settings.steps),
+                );
                 (
-                    vec![outcome.judge(&settings, self.limits().max_step_time)],
+                    vec![training::judge(
+                        &outcome,
+                        &settings,
+                        self.limits().max_step_time,
+                    )],
                     Vec::new(),
                 )
             }
         })
     }
 
-    fn limits(&self) -> per_gpu::Limits {
-        self.rig
+    fn limits(&self) -> Limits {
+        self.benchmark
             .machine
             .map(|machine| machine.per_gpu)
             .unwrap_or_default()
@@ -84,9 +89,9 @@ impl BuiltIn<'_> {
             sheet.table(&table::foot(&outcome));
         }
         let mut found = outcome.judge(self.through_nics, |run| {
-            self.rig.judge(run, series.collective, more)
+            self.benchmark.judge(run, series.collective, more)
         });
-        let can_narrow = outcome.trouble.is_none() && self.rig.task.nodes == 1;
+        let can_narrow = outcome.trouble.is_none() && self.benchmark.task.nodes == 1;
         if found.verdict == Verdict::Fail && can_narrow {
             eprintln!("gpuwarden: trying the GPUs alone and in pairs");
             if let Ok(diagnosis) = runs::diagnose(&mut self.team, &outcome) {

@@ -5,25 +5,25 @@ mod built_in;
 mod sheet;
 
 use anyhow::{Result, bail, ensure};
-use gpuwarden_host::{lock, node, trust};
-use gpuwarden_policy::bench::matrix::{Case, Matrix, Test};
-use gpuwarden_policy::bench::{Cause, Engine, Preset, Trouble};
-use gpuwarden_policy::config::Check;
-use gpuwarden_policy::finding::{Finding, Verdict};
-use gpuwarden_policy::nccl::env::{self, Env};
-use gpuwarden_policy::nccl::{Collective, Run};
-use gpuwarden_policy::text::one_line;
-use gpuwarden_policy::units::Span;
-
 pub use args::Args;
 use built_in::BuiltIn;
+use gpuwarden_bench::benchmark::Benchmark;
+use gpuwarden_bench::launch::Launch;
+use gpuwarden_bench::nccl_tests::Run;
+use gpuwarden_bench::workload::matrix::{Case, Matrix, Test};
+use gpuwarden_bench::workload::{self, Cause, Engine, Preset, Trouble};
+use gpuwarden_checks::active::Mode;
+use gpuwarden_checks::bandwidth;
+use gpuwarden_checks::checker::Checker;
+use gpuwarden_host::{lock, node, trust};
+use gpuwarden_policy::finding::{Check, Finding, Verdict};
+use gpuwarden_policy::nccl::env::Env;
+use gpuwarden_policy::nccl::{Collective, env};
+use gpuwarden_policy::text::one_line;
+use gpuwarden_policy::units::Span;
 use sheet::Sheet;
 
 use super::{Global, Report};
-use crate::active::{IdleNode, Mode};
-use crate::bench::launch::Launch;
-use crate::bench::rig::Rig;
-use crate::checker::Checker;
 
 pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     let is_in_job = std::env::var_os("SLURM_JOB_ID").is_some();
@@ -33,14 +33,14 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
         global.own_name()?
     };
     let config = global.config_for(&node)?;
-    let preset = args.over(&config.settings.bench)?;
-    let mut rig = Rig::new(&config)?;
-    rig.machine = args
+    let preset = args.over(config.get::<workload::Settings>())?;
+    let mut benchmark = bandwidth::benchmark(&config)?;
+    benchmark.machine = args
         .machine
         .as_ref()
         .map(|name| config.machines.find(name))
         .transpose()?
-        .or(rig.machine);
+        .or(benchmark.machine);
     // Otherwise a typo would quietly measure the system's libraries.
     if let Some(folder) = args.library_dir.iter().find(|folder| !folder.is_dir()) {
         bail!(
@@ -49,12 +49,15 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
         );
     }
     let folders = args.library_dir.iter().map(std::path::absolute);
-    rig.library_dirs
+    benchmark
+        .library_dirs
         .splice(..0, folders.collect::<Result<Vec<_>, _>>()?);
-    rig.devices = args.devices.clone();
-    let cases = cases(args, &preset, &rig)?;
-    let timeout = args.timeout.unwrap_or(config.settings.bandwidth.timeout);
-    let launch = launch(args, &preset, &rig, timeout);
+    benchmark.devices = args.devices.clone();
+    let cases = cases(args, &preset, &benchmark)?;
+    let timeout = args
+        .timeout
+        .unwrap_or(config.get::<bandwidth::Settings>().timeout);
+    let launch = launch(args, &preset, &benchmark, timeout);
     if args.plan {
         return plan(&cases, launch.as_ref(), Report::new(global.format));
     }
@@ -64,7 +67,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     let must_claim = trust::is_root() && !is_in_job && preset.launcher.is_none();
     let mut sheet = Sheet::new(global.format, cases.len());
     let claim = match must_claim
-        .then(|| IdleNode::claim(&checker, Check::Bandwidth, Mode::Look))
+        .then(|| checker.claim(Check::Bandwidth, Mode::Look))
         .transpose()
     {
         Ok(claim) => claim,
@@ -77,12 +80,13 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     let mut measure: Box<Measure> = match launch {
         Some(launch) => Box::new(move |_, case, sheet| launched(&launch, case, yields, sheet)),
         None => {
-            let Some(mut team) = rig.team(cases.iter().map(|case| &case.env), timeout)? else {
+            let Some(mut team) = benchmark.team(cases.iter().map(|case| &case.env), timeout)?
+            else {
                 return Ok(Verdict::Skip);
             };
             team.yields = yields;
             let mut engine = BuiltIn {
-                rig: &rig,
+                benchmark: &benchmark,
                 team,
                 through_nics: args.loopback,
             };
@@ -90,7 +94,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
         }
     };
     for (index, case) in cases.iter().enumerate() {
-        if rig.task.id > 0 {
+        if benchmark.task.id > 0 {
             measure(index, case, &mut sheet)?;
             continue;
         }
@@ -104,7 +108,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     }
     drop(measure);
     drop(claim);
-    if rig.task.id > 0 {
+    if benchmark.task.id > 0 {
         Ok(Verdict::Skip)
     } else {
         sheet.finish()
@@ -114,7 +118,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
 type Measure<'a> = dyn FnMut(usize, &Case, &mut Sheet) -> Result<(Vec<Finding>, Vec<Run>)> + 'a;
 
 /// What is left unsaid is what the machine's limit is for.
-fn cases(args: &Args, preset: &Preset, rig: &Rig) -> Result<Vec<Case>> {
+fn cases(args: &Args, preset: &Preset, benchmark: &Benchmark) -> Result<Vec<Case>> {
     let mode = if args.loopback {
         env::loopback()
     } else {
@@ -126,11 +130,12 @@ fn cases(args: &Args, preset: &Preset, rig: &Rig) -> Result<Vec<Case>> {
         env: preset.env.clone(),
     };
     if matrix.tests.is_empty() {
-        let usual = rig
+        let usual = benchmark
             .limits(&mode)
             .next()
             .map_or(Collective::AllReduce, |limit| limit.collective);
-        let is_lone = node::gpus_in_driver() == 1 && rig.task.count == 1 && rig.devices.len() < 2;
+        let is_lone =
+            node::gpus_in_driver() == 1 && benchmark.task.count == 1 && benchmark.devices.len() < 2;
         matrix.tests.push(match preset.engine {
             Some(Engine::BuiltIn) if is_lone => Test::Gpus,
             _ => usual.to_string().parse()?,
@@ -141,13 +146,13 @@ fn cases(args: &Args, preset: &Preset, rig: &Rig) -> Result<Vec<Case>> {
         case.env = mode.clone().into_iter().chain(case.env.clone()).collect();
         let size = match case.test {
             Test::Collective(collective, _) => {
-                let limits = rig.limits(&case.env).chain(rig.limits(&mode));
+                let limits = benchmark.limits(&case.env).chain(benchmark.limits(&mode));
                 limits
                     .filter(|limit| limit.collective == collective)
                     .map(|limit| limit.size)
                     .next()
             }
-            _ => Some(rig.config.settings.bandwidth.size),
+            _ => Some(benchmark.config.get::<bandwidth::Settings>().size),
         };
         if let Some(size) =
             size.filter(|_| !case.flags.contains_key(&'b') && !case.flags.contains_key(&'e'))
@@ -166,19 +171,24 @@ fn cases(args: &Args, preset: &Preset, rig: &Rig) -> Result<Vec<Case>> {
     }
     if preset.engine == Some(Engine::NcclTests) {
         ensure!(
-            !args.loopback && rig.devices.is_empty(),
+            !args.loopback && benchmark.devices.is_empty(),
             "--loopback and --devices need the built-in engine"
         );
         ensure!(
-            rig.task.count == 1 || (cases.len() == 1 && preset.launcher.is_none()),
+            benchmark.task.count == 1 || (cases.len() == 1 && preset.launcher.is_none()),
             "MPI starts once in an srun; run gpuwarden outside of it, with --launcher \"srun ...\""
         );
     }
     Ok(cases)
 }
 
-fn launch<'a>(args: &Args, preset: &Preset, rig: &'a Rig, timeout: Span) -> Option<Launch<'a>> {
-    let usual = Launch::new(rig, timeout);
+fn launch<'a>(
+    args: &Args,
+    preset: &Preset,
+    benchmark: &'a Benchmark,
+    timeout: Span,
+) -> Option<Launch<'a>> {
+    let usual = Launch::new(benchmark, timeout);
     let words = preset
         .launcher
         .iter()

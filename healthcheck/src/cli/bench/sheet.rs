@@ -1,9 +1,9 @@
 //! What `gpuwarden bench` prints. Whatever is not a table's row is a comment, for scripts' sake.
 
 use anyhow::Result;
-use gpuwarden_policy::bench::matrix::{Case, Standing, crown};
+use gpuwarden_bench::nccl_tests::Run;
+use gpuwarden_bench::workload::matrix::{Case, Ranked, crown};
 use gpuwarden_policy::finding::{Finding, Verdict};
-use gpuwarden_policy::nccl::Run;
 use gpuwarden_policy::text::one_line;
 use gpuwarden_policy::units::Size;
 
@@ -12,7 +12,7 @@ use crate::cli::{Format, Report};
 pub struct Sheet {
     report: Report,
     total: usize,
-    standings: Vec<Standing>,
+    standings: Vec<Ranked>,
 }
 
 impl Sheet {
@@ -57,7 +57,7 @@ impl Sheet {
             finding.subject = one_line(&(finding.subject.clone() + &case.label), 500);
         }
         self.standings
-            .push(Standing::new(case, &findings, runs.first()));
+            .push(Ranked::new(case, &findings, runs.first()));
         runs.iter()
             .try_for_each(|run| self.report.add_run(run, None))?;
         findings

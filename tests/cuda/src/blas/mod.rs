@@ -3,18 +3,19 @@
 mod constants;
 mod matrix;
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, mpsc};
 
+use constants::*;
 use gpuwarden_tests::c_functions;
 use gpuwarden_tests::sim::{Architecture, Flips};
+use matrix::{View, product, to_tf32};
 
 use crate::driver::{Clock, Context, Stream};
 use crate::handles::{CUstream, Registry, cublasHandle_t};
 use crate::node::{Answer, enter, require, state};
 use crate::pointers::{get, put};
-use constants::*;
-use matrix::{View, product, to_tf32};
 
 const INVALID: u32 = STATUS_INVALID_VALUE;
 

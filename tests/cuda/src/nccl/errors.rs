@@ -1,7 +1,8 @@
 //! NCCL's errors: a code for the caller, and a warning that says more.
 
 use std::ffi::CStr;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
 
 use gpuwarden_tests::sim::abi::{CType, Char, has_type};
 use gpuwarden_tests::sim::nccl_env::Log;

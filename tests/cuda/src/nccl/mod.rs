@@ -15,16 +15,16 @@ use std::ffi::c_void;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use bootstrap::ncclUniqueId;
+use comm::{COMMS, Comm};
+use constants::*;
+use errors::{cuda_failure, warn};
 use gpuwarden_tests::c_functions;
 
 use crate::driver::Context;
 use crate::handles::ncclComm_t;
 use crate::node::{Answer, enter};
 use crate::pointers::put;
-use bootstrap::ncclUniqueId;
-use comm::{COMMS, Comm};
-use constants::*;
-use errors::{cuda_failure, warn};
 
 pub fn claims() -> Vec<String> {
     [

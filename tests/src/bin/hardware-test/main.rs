@@ -10,7 +10,6 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-
 use subject::Subject;
 
 const COLLECTIVES: &str =

@@ -9,14 +9,14 @@ use std::fs::File;
 use std::time::Duration;
 
 use anyhow::Result;
+use figures::{TESTS, Test};
+use flags::Flags;
+use job::Job;
 use serde::{Deserialize, Serialize};
 
 use super::nccl_env::{Log, hostname};
 use super::routes::{Endpoint, log_connection, refusal, ring_connections};
 use super::{Client, Compute, NVLS_SOURCE, PciAddress, State, with_state};
-use figures::{TESTS, Test};
-use flags::Flags;
-use job::Job;
 
 /// What a run does on one node. In a job of several tasks, the node's first task takes it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

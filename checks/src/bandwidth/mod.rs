@@ -1,0 +1,89 @@
+//! The bandwidth and loopback checks, and their `[bandwidth]` section.
+
+pub mod nccl_tests;
+pub mod plan;
+pub mod probe;
+
+use anyhow::Result;
+use gpuwarden_bench::benchmark::Benchmark;
+use gpuwarden_policy::config::{Config, Section};
+use gpuwarden_policy::machine::Machine;
+use gpuwarden_policy::nccl::env::{self, Env};
+use gpuwarden_policy::units::{Size, Span};
+use gpuwarden_policy::values::{AbsolutePath, deadline};
+pub use plan::Plan;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub nccl_tests_dir: Option<AbsolutePath>,
+    /// What to measure on a node that no limit gives a size for.
+    pub size: Size,
+    /// Also measure through the NICs.
+    pub loopback: bool,
+    /// How long a good result stands.
+    pub validity: Span,
+    /// How long a failure or an error stands.
+    pub retry: Span,
+    /// The deadline of one measurement.
+    #[serde(deserialize_with = "deadline")]
+    pub timeout: Span,
+    #[serde(deserialize_with = "env::deserialize")]
+    pub env: Env,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Settings {
+            nccl_tests_dir: None,
+            size: Size::GIB,
+            loopback: false,
+            validity: Span::secs(24 * 3600),
+            retry: Span::secs(3600),
+            timeout: Span::secs(300),
+            env: Env::new(),
+        }
+    }
+}
+
+impl Section for Settings {
+    const KEY: &str = "bandwidth";
+}
+
+/// The environment of every benchmark on such a machine.
+pub fn bench_env(config: &Config, machine: Option<&Machine>) -> Env {
+    let own = machine.map(|machine| machine.env.clone());
+    env::overlaid(&own.unwrap_or_default(), &config.get::<Settings>().env)
+}
+
+/// For a benchmark that is started by hand or as a job.
+pub fn benchmark(config: &Config) -> Result<Benchmark<'_>> {
+    let settings = config.get::<Settings>();
+    Benchmark::new(
+        config,
+        &settings.env,
+        settings.nccl_tests_dir.clone().map(|folder| folder.0),
+    )
+}
+
+/// The settings that a benchmark's result depends on.
+pub fn relevant_settings(config: &Config) -> serde_json::Value {
+    let settings = config.get::<Settings>();
+    let candidates = config
+        .machines
+        .all()
+        .iter()
+        .filter(|machine| match config.machine() {
+            Some(named) => named.name == machine.name,
+            None => !machine.built_in,
+        });
+    json!({
+        "machines": candidates.map(|m| json!([m.name, m.gpus, m.gpu_models, m.env, m.limits, m.per_gpu])).collect::<Vec<_>>(),
+        "nccl_tests_dir": settings.nccl_tests_dir,
+        "library_dirs": gpuwarden_bench::library_dirs(config),
+        "size": settings.size,
+        "env": settings.env,
+    })
+}

@@ -1,0 +1,235 @@
+//! Running the passive checks, and passing any check's findings to the node's record.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use gpuwarden_host::record::{Locked, State, Target};
+use gpuwarden_host::slurm::Slurm;
+use gpuwarden_host::{lease, log, node, record};
+use gpuwarden_policy::config::{Config, DrainSettings};
+use gpuwarden_policy::finding::{Check, Finding, Verdict};
+use gpuwarden_policy::record::{Decision, Input, PassiveRun, Record};
+
+use crate::active::idle::skip;
+use crate::active::{Attempt, IdleNode, Mode};
+use crate::passive::Inputs;
+use crate::registry::Memory;
+use crate::{leases, metrics, passive, registry};
+
+/// The checks of one node.
+pub struct Checker<'a> {
+    pub config: &'a Config,
+    pub slurm: Slurm,
+    /// A benchmark on a GPU that is lost or hung would only leave another stuck process.
+    pub gpus_are_failing: Cell<bool>,
+    /// The job on the node is ours, and holds all of it.
+    pub is_in_own_job: bool,
+}
+
+/// One run of the passive checks, and what came of it.
+#[derive(Default)]
+pub struct Round {
+    pub findings: Vec<Finding>,
+    pub decision: Decision,
+    pub record: Record,
+}
+
+impl<'a> Checker<'a> {
+    pub fn new(config: &'a Config, node: &str) -> Self {
+        Checker {
+            config,
+            slurm: Slurm::new(node, &config.settings.paths),
+            gpus_are_failing: Cell::new(false),
+            is_in_own_job: false,
+        }
+    }
+
+    pub fn in_own_job(mut self) -> Self {
+        self.is_in_own_job = true;
+        self
+    }
+
+    pub fn finish_by(mut self, deadline: Instant) -> Self {
+        self.slurm.programs.finish_by(deadline);
+        self
+    }
+
+    pub fn settings(&self) -> &'a DrainSettings {
+        &self.config.settings.drain
+    }
+
+    pub fn target(&self, may_act: bool) -> Target<'_> {
+        Target {
+            slurm: &self.slurm,
+            settings: self.settings(),
+            is_restored: lease::is_restored(),
+            may_act,
+        }
+    }
+
+    /// The finding as the site's config and the node's snoozes class it.
+    pub fn classify(&self, record: &Record, finding: Finding) -> Finding {
+        record.classify(finding, self.settings(), node::now())
+    }
+
+    /// Runs the passive checks, from where `state` says that they left off.
+    fn probe(&self, state: &mut State, may_store: bool) -> PassiveRun {
+        let inventory = passive::inventory(&self.slurm.node, self.config);
+        if may_store {
+            inventory.keep();
+        }
+        let mut memory: Memory =
+            serde_json::from_value(state.watch.memory.take()).unwrap_or_default();
+        if std::mem::take(&mut state.record.has_returned) {
+            memory.restart_counts();
+        }
+        let ledger = lease::ledger().ok().flatten();
+        let inputs = Inputs {
+            config: self.config,
+            slurm: &self.slurm,
+            now: node::now(),
+            remembered: &inventory.hardware,
+            ledger: ledger.as_ref(),
+        };
+        let mut run = registry::run_passive(&inputs, &mut memory);
+        run.findings.extend(record::storage_findings());
+        run.active_checks = registry::active_checks(self.config, &self.slurm.node)
+            .iter()
+            .map(|check| check.source())
+            .collect();
+        state.watch.memory = serde_json::to_value(memory).expect("it is plain data");
+        run
+    }
+
+    fn classify_run(&self, record: &Record, findings: Vec<Finding>) -> Vec<Finding> {
+        self.recall(record);
+        let classify =
+            |finding| self.classify(record, record.fail_if_it_worked_before(finding, ""));
+        findings.into_iter().map(classify).collect()
+    }
+
+    /// Runs the passive checks into `state`, which is a copy. Nothing is stored or drained, so the
+    /// kernel log and the counters stay unread for the health check.
+    pub fn look(&self, state: &mut State) -> Vec<Finding> {
+        let run = self.probe(state, false);
+        let findings = run.findings.clone();
+        self.target(false)
+            .apply_unstored(&mut state.record, Input::Passive(run));
+        self.classify_run(&state.record, findings)
+    }
+
+    /// Takes the GPUs for an active check.
+    pub fn claim(&self, check: Check, mode: Mode) -> Attempt<IdleNode<'_>> {
+        if self.gpus_are_failing.get() {
+            return Err(skip(check, "gpu-failing", "the GPU check fails"));
+        }
+        IdleNode::claim(self.config, &self.slurm, check, mode, self.is_in_own_job)
+    }
+
+    /// Takes over what the last run of the passive checks found.
+    pub fn recall(&self, record: &Record) {
+        let gpu = record.passive.get(Check::Gpu.name());
+        let verdict = gpu.map(|latest| Verdict::of(&latest.findings));
+        self.gpus_are_failing.set(verdict == Some(Verdict::Fail));
+    }
+
+    /// Runs the passive checks, and acts on them.
+    pub fn round(&self, mut locked: Locked) -> Round {
+        let earlier = locked.state.record.passive.values();
+        let earlier: Vec<Finding> = earlier.flat_map(|latest| latest.findings.clone()).collect();
+        let run = self.probe(&mut locked.state, true);
+        let findings = self.classify_run(&locked.state.record, run.findings.clone());
+        log_news(&earlier, &findings);
+        let decision = locked
+            .apply(Input::Passive(run), self.target(true))
+            .decision;
+        self.recall(&locked.state.record);
+        if locked.state.record.has_returned {
+            log::info("the node is back in service; only new evidence will drain it");
+        }
+        let record = self.close(locked);
+        Round {
+            findings,
+            decision,
+            record,
+        }
+    }
+
+    /// In how many seconds another round can tell more about a failure that is only suspected.
+    pub fn next_look_in(&self, record: &Record) -> Option<u64> {
+        record.next_look_in(self.settings(), node::now())
+    }
+
+    /// Waits for such a round, and makes it.
+    pub fn confirm(&self, waiting: impl FnOnce(u64)) -> Result<Option<Round>> {
+        let Some(seconds) = self.next_look_in(&record::read().record) else {
+            return Ok(None);
+        };
+        waiting(seconds);
+        std::thread::sleep(Duration::from_secs(seconds));
+        Ok(Some(self.round(Locked::take()?)))
+    }
+
+    /// Gives the record an input, and stores it.
+    pub fn tell(&self, input: Input, may_act: bool) -> Decision {
+        let mut locked = Locked::take_in_any_case();
+        let decision = locked.apply(input, self.target(may_act)).decision;
+        self.close(locked);
+        decision
+    }
+
+    /// Stores the state, and exports it.
+    pub fn close(&self, mut locked: Locked) -> Record {
+        locked.state.watch.leases = leases::names();
+        let outcomes = [
+            locked.save(),
+            metrics::write_textfile(self.config, &locked.state),
+        ];
+        outcomes
+            .into_iter()
+            .filter_map(Result::err)
+            .for_each(log::error);
+        locked.state.record
+    }
+}
+
+/// A trouble is logged when it comes and when it goes, not at every run between.
+fn log_news(earlier: &[Finding], findings: &[Finding]) {
+    let is_trouble = |finding: &&Finding| finding.verdict > Verdict::Pass;
+    for finding in findings.iter().filter(is_trouble) {
+        let is_same = |old: &Finding| old.is_same_fault(finding) && old.verdict == finding.verdict;
+        let is_entry = finding.event
+            || finding.check == Check::KernelLog.name() && finding.verdict != Verdict::Error;
+        if is_entry || !earlier.iter().any(is_same) {
+            report(finding);
+        }
+    }
+    for old in earlier.iter().filter(is_trouble) {
+        let could_last = !old.event && old.check != Check::KernelLog.name();
+        if could_last && !findings.iter().any(|finding| old.is_same_fault(finding)) {
+            log::info(format!(
+                "{} no longer finds ({}): {}",
+                old.check,
+                old.code,
+                old.fact()
+            ));
+        }
+    }
+}
+
+pub fn report(finding: &Finding) {
+    let Finding {
+        check,
+        verdict,
+        code,
+        advice,
+        ..
+    } = finding;
+    let line = format!("{check} {verdict} ({code}): {}", finding.fact());
+    match verdict {
+        Verdict::Skip | Verdict::Pass => log::info(line),
+        Verdict::Warn => log::warning(format!("{line}. {advice}")),
+        Verdict::Error | Verdict::Fail => log::error(format!("{line}. {advice}")),
+    }
+}

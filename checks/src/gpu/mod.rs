@@ -1,0 +1,197 @@
+//! The GPU check: from what NVML reports to findings.
+
+mod answers;
+mod device;
+mod facts;
+pub mod leftovers;
+mod links;
+pub mod metrics;
+pub mod nvml;
+pub mod presence;
+pub mod probe;
+mod reset;
+mod settings;
+pub mod usage;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use facts::{Call, End, Fabric, Facts, Gpu, Load, Reading, Refusal, Slot};
+use gpuwarden_policy::finding::{Advice, Finding, Remedy, Verdict};
+use gpuwarden_policy::lease::Lease;
+use gpuwarden_policy::machine::Machine;
+use gpuwarden_policy::text::counted;
+pub use links::have_all_joined;
+pub use reset::resets;
+use serde::{Deserialize, Serialize};
+pub use settings::{DriverRule, Settings};
+
+use crate::counters::Counters;
+
+pub const CHECK: &str = "gpu";
+
+/// What one run of the check leaves for the next, within one boot.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    load: Load,
+    counters: Counters,
+    /// The PCI addresses of the GPUs that have answered.
+    seen: BTreeSet<String>,
+    /// The most links that each GPU has had up, by UUID.
+    links: BTreeMap<String, usize>,
+    /// When each unbroken series of slowed readings began, and when it was last added to.
+    slowed: BTreeMap<String, (u64, u64)>,
+    /// By UUID, with the load of the driver where only the volatile ECC count shows the need.
+    needs_reset: BTreeMap<String, Option<String>>,
+}
+
+impl Memory {
+    /// The counts stay, or old errors would look new.
+    pub fn restart_counts(&mut self) {
+        self.counters.restart_counts();
+        self.seen.clear();
+        self.links.clear();
+        self.slowed.clear();
+    }
+}
+
+/// What the facts are held against.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub settings: &'a Settings,
+    pub machine: Option<&'a Machine>,
+    /// The models of the most GPUs that the node has ever shown.
+    pub remembered: &'a [String],
+    pub leases: &'a [Lease],
+    /// Seconds since 1970.
+    pub now: u64,
+}
+
+impl Context<'_> {
+    /// A job's settings may have switched links off, hidden a GPU or stopped the fabric manager.
+    fn is_altered(&self) -> bool {
+        let mut changes = self.leases.iter().map(|lease| &lease.changes);
+        changes.any(|c| {
+            !(c.module_options.is_empty() && c.stop_units.is_empty() && c.commands.is_empty())
+        })
+    }
+}
+
+/// `leftovers` holds the findings of [`leftovers::judge`], which take a call to Slurm.
+pub fn judge(
+    facts: &Facts,
+    leftovers: Vec<Finding>,
+    context: Context,
+    memory: &mut Memory,
+) -> Vec<Finding> {
+    match facts.reading.end {
+        End::Changing => {
+            let message = "not read: a job's settings are being applied or undone";
+            return vec![finding(Verdict::Skip, "changing", message)];
+        }
+        End::NoDriver => return presence::without_driver(facts, context, memory),
+        _ => {}
+    }
+    if memory.load.id != facts.load.id || facts.load.at < memory.load.at {
+        memory.load = facts.load.clone();
+    }
+    let gpus = &facts.reading.gpus;
+    let mut findings = presence::judge(facts, context, memory);
+    findings.extend(answers::judge_end(&facts.reading.end, context.settings));
+    for gpu in gpus {
+        let mut own = Vec::from_iter(answers::judge_refusals(gpu));
+        own.extend(device::judge(gpu, context, memory));
+        let title = presence::title(gpu, facts);
+        findings.extend(own.into_iter().map(|finding| finding.about(&title)));
+    }
+    let links = links::judge(facts, context, memory);
+    findings.extend(links.findings);
+    findings.extend(judge_driver(&facts.reading, context.settings));
+    findings.extend(leftovers);
+
+    let read: Vec<&Gpu> = gpus.iter().filter(|gpu| gpu.unopened.is_none()).collect();
+    if Verdict::of(&findings) > Verdict::Warn {
+        return findings;
+    }
+    // A pass can put a node back in service, so a node that was seen only in part gets none.
+    let closing = if presence::is_confined(facts) {
+        let count = counted(read.len(), "GPU");
+        let message = format!("only {count} can be read from here, as inside a job");
+        finding(Verdict::Skip, "hidden", message)
+    } else if read.is_empty() {
+        presence::no_gpu()
+    } else if links.starting {
+        let message = "NVLink is still coming up after a load of the driver";
+        finding(Verdict::Skip, "starting", message)
+    } else {
+        let driver = facts.reading.driver.as_deref().unwrap_or("unknown");
+        let message = format!("{}, driver {driver}", counted(read.len(), "GPU"));
+        finding(Verdict::Pass, "healthy", message)
+    };
+    findings.push(closing);
+    findings.extend(unsupported(&read));
+    findings
+}
+
+fn judge_driver(reading: &Reading, settings: &Settings) -> Option<Finding> {
+    let rule = settings.driver.as_ref()?;
+    if reading.end != End::Complete {
+        return None;
+    }
+    let version = reading.driver.as_deref().unwrap_or("unknown");
+    let verdict = match rule.accepts(version) {
+        Some(true) => return None,
+        Some(false) => Verdict::Fail,
+        None => Verdict::Error,
+    };
+    let message = format!("NVIDIA driver is {version}, not {rule}");
+    let advice = "Install the driver that gpu.driver asks for and reboot, or correct that key.";
+    Some(
+        finding(verdict, "driver-version", message)
+            .diagnose(Advice::software(Remedy::None, advice)),
+    )
+}
+
+fn unsupported(gpus: &[&Gpu]) -> Option<Finding> {
+    type Has = fn(&Gpu) -> bool;
+    let features: [(&str, Has); 10] = [
+        ("ECC", |gpu| gpu.ecc_uncorrectable_volatile.is_some()),
+        ("row remapping", |gpu| {
+            gpu.remap_failed.is_some() || gpu.retired_pages.is_some()
+        }),
+        ("SRAM threshold", |gpu| {
+            gpu.sram_threshold_exceeded.is_some()
+        }),
+        ("recovery action", |gpu| gpu.recovery_action.is_some()),
+        ("NVLink", |gpu| gpu.nvlinks.is_some()),
+        ("NVLink errors", |gpu| {
+            gpu.nvlink_retries.is_some() || gpu.nvlinks.as_ref().is_none_or(Vec::is_empty)
+        }),
+        ("fabric state", |gpu| gpu.fabric.is_some()),
+        ("slowdown", |gpu| gpu.clock_reasons.is_some()),
+        ("PCIe replays", |gpu| gpu.pcie_replays.is_some()),
+        ("processes", |gpu| gpu.compute_pids.is_some()),
+    ];
+    let lacking = features
+        .iter()
+        .filter(|(_, has)| !gpus.iter().all(|gpu| has(gpu)));
+    let names: Vec<&str> = lacking.map(|(name, _)| *name).collect();
+    let message = format!("not reported by every GPU: {}", names.join(", "));
+    (!names.is_empty()).then(|| finding(Verdict::Skip, "not-supported", message))
+}
+
+fn finding(verdict: Verdict, code: &str, message: impl AsRef<str>) -> Finding {
+    Finding::new(CHECK, verdict, code, message)
+}
+
+fn fail<'a>(code: &str, message: impl AsRef<str>, advice: impl Into<Advice<'a>>) -> Finding {
+    finding(Verdict::Fail, code, message).diagnose(advice)
+}
+
+fn warn<'a>(code: &str, message: impl AsRef<str>, advice: impl Into<Advice<'a>>) -> Finding {
+    finding(Verdict::Warn, code, message).diagnose(advice)
+}
+
+fn error<'a>(code: &str, message: impl AsRef<str>, advice: impl Into<Advice<'a>>) -> Finding {
+    finding(Verdict::Error, code, message).diagnose(advice)
+}

@@ -1,0 +1,219 @@
+//! The checks that touch a file system, and so may hang.
+
+use std::path::{Path, PathBuf};
+
+use gpuwarden_policy::finding::{Advice, Finding, Remedy, Verdict};
+use gpuwarden_policy::units::Size;
+use gpuwarden_policy::values::AbsolutePath;
+use serde::{Deserialize, Serialize};
+
+use super::{File, FileKind, Floor, Mount, Mounted, Settings, Space, finding};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Question {
+    Mount { path: PathBuf, write: bool },
+    Space { path: PathBuf },
+    File { path: PathBuf, text: Option<String> },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Answer {
+    Mount(Option<Mounted>),
+    /// Free for users, and in all.
+    Space {
+        bytes: (u64, u64),
+        inodes: (u64, u64),
+    },
+    File {
+        kind: FileKind,
+        mode: u32,
+        uid: u32,
+        has_text: bool,
+    },
+    Missing,
+    /// Root is refused, as by an NFS server that squashes it, or the file is too large to search.
+    CannotTell(String),
+    Broken(String),
+    Hung,
+}
+
+impl Question {
+    pub fn path(&self) -> &Path {
+        let (Question::Mount { path, .. } | Question::Space { path } | Question::File { path, .. }) =
+            self;
+        path
+    }
+}
+
+impl Settings {
+    pub fn questions(&self) -> Vec<Question> {
+        let mounts = self.mounts.iter().filter(|(_, mount)| !mount.skip);
+        let mounts = mounts.map(|(path, mount)| Question::Mount {
+            path: path.0.clone(),
+            write: mount.write_test && !mount.read_only,
+        });
+        let space = self.space.iter().filter(|(_, space)| !space.skip);
+        let space = space.map(|(path, _)| Question::Space {
+            path: path.0.clone(),
+        });
+        let files = self.files.iter().filter(|(_, file)| !file.skip);
+        let files = files.map(|(path, file)| Question::File {
+            path: path.0.clone(),
+            text: file.contains.clone(),
+        });
+        mounts.chain(space).chain(files).collect()
+    }
+}
+
+fn fail(code: &str, message: impl AsRef<str>, advice: Advice) -> Finding {
+    finding(Verdict::Fail, code, message).diagnose(advice)
+}
+
+/// `question` is one of the settings' own.
+pub fn judge_path(settings: &Settings, question: &Question, answer: &Answer) -> Finding {
+    const SERVER: Advice =
+        Advice::peer("Check its server or disk and the kernel log, then remount it or reboot.");
+    let path = AbsolutePath(question.path().to_owned());
+    let found = match (question, answer) {
+        (_, Answer::Hung) => fail(
+            "not-answering",
+            format!("did not answer in {}", settings.timeout),
+            SERVER,
+        ),
+        (_, Answer::Broken(why)) => fail(
+            "io-error",
+            format!("is not usable: {why}"),
+            Advice::unknown(Remedy::None, SERVER.text),
+        ),
+        (_, Answer::CannotTell(why)) => finding(
+            Verdict::Error,
+            "cannot-tell",
+            format!("cannot be checked: {why}"),
+        )
+        .diagnose(Advice::config(
+            "Check another path, or leave out write_test or contains.",
+        )),
+        (Question::Mount { .. }, Answer::Mount(Some(mounted))) => {
+            judge_mount(&settings.mounts[&path], mounted)
+        }
+        (Question::Mount { .. }, _) => fail(
+            "not-mounted",
+            "is not mounted",
+            Advice::software(
+                Remedy::None,
+                "Mount it; `journalctl -b` may say why it failed.",
+            ),
+        ),
+        (Question::Space { .. }, Answer::Space { bytes, inodes }) => {
+            judge_space(&settings.space[&path], *bytes, *inodes)
+        }
+        (Question::Space { .. }, _) => finding(Verdict::Error, "cannot-tell", "does not exist")
+            .diagnose(Advice::config(
+                "Correct the path in host.space, or list it in host.mounts or host.files too.",
+            )),
+        (Question::File { .. }, answer) => judge_file(&settings.files[&path], answer),
+    };
+    found.about(path.0.to_string_lossy())
+}
+
+fn judge_mount(wanted: &Mount, mounted: &Mounted) -> Finding {
+    let Mounted {
+        kind,
+        source,
+        read_only,
+    } = mounted;
+    let is_kind =
+        |wanted: &String| wanted.eq_ignore_ascii_case(kind) || (wanted == "nfs" && kind == "nfs4");
+    let is_source = |wanted: &String| wanted.trim_end_matches('/') == source.trim_end_matches('/');
+    let message = format!("is {kind} from {source}");
+    let wrong = (wanted.r#type.as_ref().filter(|k| !is_kind(k)))
+        .or(wanted.source.as_ref().filter(|s| !is_source(s)));
+    if let Some(wanted) = wrong {
+        let advice = Advice::software(
+            Remedy::None,
+            "Mount the right file system, or correct host.mounts.",
+        );
+        fail(
+            "wrong-mount",
+            format!("{message}, expected {wanted}"),
+            advice,
+        )
+    } else if *read_only && !wanted.read_only {
+        let advice =
+            "Look for I/O errors in the kernel log. If it is meant to be, set read_only = true.";
+        fail(
+            "read-only",
+            "is mounted read-only",
+            Advice::unknown(Remedy::Reboot, advice),
+        )
+    } else {
+        finding(Verdict::Pass, "mounted", message)
+    }
+}
+
+fn judge_space(wanted: &Space, bytes: (u64, u64), inodes: (u64, u64)) -> Finding {
+    const ADVICE: Advice = Advice::software(Remedy::None, "Remove what earlier jobs left there.");
+    fn is_below<T>(
+        floor: &Floor<T>,
+        amount: impl Fn(&T) -> u64,
+        (free, total): (u64, u64),
+    ) -> bool {
+        match floor {
+            Floor::Amount(least) => free < amount(least),
+            Floor::Percent(percent) => (free as f64) < total as f64 * percent / 100.0,
+        }
+    }
+    let free = format!("has {} free of {}", Size(bytes.0), Size(bytes.1));
+    // Btrfs and others make inodes as needed, and report none at all.
+    let few_inodes = |floor: &Floor<u64>| inodes.1 > 0 && is_below(floor, |n| *n, inodes);
+    if wanted.min_free.is_none() && wanted.min_free_inodes.is_none() {
+        let advice = Advice::config("Give it min_free or min_free_inodes in host.space.");
+        finding(Verdict::Error, "cannot-tell", "has no limit").diagnose(advice)
+    } else if let Some(floor) = wanted
+        .min_free
+        .filter(|floor| is_below(floor, |size| size.0, bytes))
+    {
+        fail("low-space", format!("{free}, limit {floor}"), ADVICE)
+    } else if let Some(floor) = wanted.min_free_inodes.filter(few_inodes) {
+        let message = format!(
+            "has {} inodes free of {}, limit {floor}",
+            inodes.0, inodes.1
+        );
+        fail("low-inodes", message, ADVICE)
+    } else {
+        finding(Verdict::Pass, "enough-space", free)
+    }
+}
+
+fn judge_file(wanted: &File, answer: &Answer) -> Finding {
+    const ADVICE: Advice = Advice::software(
+        Remedy::None,
+        "Run your configuration management, or correct host.files.",
+    );
+    let &Answer::File {
+        kind,
+        mode,
+        uid,
+        has_text,
+    } = answer
+    else {
+        return match wanted.absent {
+            true => finding(Verdict::Pass, "file-ok", "does not exist"),
+            false => fail("file-missing", "does not exist", ADVICE),
+        };
+    };
+    let wrong = if wanted.absent {
+        "exists".to_owned()
+    } else if let Some(wanted) = wanted.r#type.filter(|wanted| *wanted != kind) {
+        format!("is a {kind}, expected a {wanted}")
+    } else if let Some(wanted) = wanted.mode.filter(|wanted| *wanted != mode) {
+        format!("has mode {mode:04o}, expected {wanted:04o}")
+    } else if let Some(wanted) = wanted.uid.filter(|wanted| *wanted != uid) {
+        format!("belongs to uid {uid}, expected {wanted}")
+    } else if let Some(text) = wanted.contains.as_ref().filter(|_| !has_text) {
+        format!("does not contain {text:?}")
+    } else {
+        return finding(Verdict::Pass, "file-ok", format!("is a {kind}"));
+    };
+    fail("file-wrong", wrong, ADVICE)
+}

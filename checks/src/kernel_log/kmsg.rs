@@ -1,0 +1,157 @@
+//! The records of /dev/kmsg, from where the last run left off.
+
+use std::time::Duration;
+
+use gpuwarden_policy::finding::{Finding, Verdict};
+use gpuwarden_policy::text::counted;
+use serde::{Deserialize, Serialize};
+
+use super::recognise::{Unfinished, recognise};
+use super::tally::{Origin, Tally};
+use super::{Settings, finding};
+
+/// A storm must not keep a run going. The next run takes the rest.
+const MOST_RECORDS: u64 = 500_000;
+
+/// How far the log of this boot has been read.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cursor {
+    /// The sequence number of the first unread record.
+    next: u64,
+    /// The uptime in seconds at which the log was last read to its end.
+    caught_up: Option<u64>,
+    unfinished: Unfinished,
+}
+
+/// `PRIORITY,SEQUENCE,MICROSECONDS,FLAGS[,...];TEXT`
+pub struct Record<'a> {
+    /// Programs can write to the log, but not under the kernel's facility.
+    pub is_kernel: bool,
+    pub sequence: u64,
+    pub time: Duration,
+    pub text: &'a [u8],
+}
+
+impl Record<'_> {
+    /// The indented lines that give a record's device are not records.
+    pub fn parse(line: &[u8]) -> Option<Record<'_>> {
+        line.first().filter(|first| first.is_ascii_digit())?;
+        let end = line.iter().position(|byte| *byte == b';')?;
+        let mut fields = str::from_utf8(&line[..end]).ok()?.split(',');
+        let mut number = || fields.next()?.parse::<u64>().ok();
+        Some(Record {
+            is_kernel: number()? < 8,
+            // No cursor could move past the last number.
+            sequence: number().filter(|sequence| *sequence < u64::MAX)?,
+            time: Duration::from_micros(number()?),
+            text: line[end + 1..].trim_ascii_end(),
+        })
+    }
+
+    /// On one line: what follows a newline may be a user's file name, so it never opens a message.
+    pub fn message(&self) -> String {
+        String::from_utf8_lossy(self.text).replace(r"\x0a", " ")
+    }
+}
+
+/// One run's pass over the log.
+pub struct Reading<'a> {
+    cursor: &'a mut Cursor,
+    tally: Tally<'a>,
+    uptime: Duration,
+    /// What was logged before this is older than `max_age`.
+    horizon: Duration,
+    records: u64,
+    lost: u64,
+}
+
+impl<'a> Reading<'a> {
+    pub fn new(settings: &'a Settings, cursor: &'a mut Cursor, uptime: Duration) -> Reading<'a> {
+        let horizon = uptime.saturating_sub(settings.max_age.0);
+        // The log's clock drifts from the uptime over months. Whatever its stamp, a record is no
+        // older than the last run that did not see it.
+        let is_all_recent = cursor.caught_up.is_some_and(|at| at >= horizon.as_secs());
+        Reading {
+            cursor,
+            tally: Tally::new(settings),
+            uptime,
+            horizon: if is_all_recent {
+                Duration::ZERO
+            } else {
+                horizon
+            },
+            records: 0,
+            lost: 0,
+        }
+    }
+
+    pub fn wants_more(&self) -> bool {
+        self.records < MOST_RECORDS
+    }
+
+    pub fn push(&mut self, line: &[u8]) {
+        let unread = |record: &Record| record.sequence >= self.cursor.next;
+        let Some(record) = Record::parse(line).filter(unread) else {
+            return;
+        };
+        // What was overwritten before the first run is history, not a loss.
+        if self.cursor.next > 0 && record.sequence > self.cursor.next {
+            self.lost += record.sequence - self.cursor.next;
+            self.cursor.unfinished = Unfinished::default();
+        }
+        self.cursor.next = record.sequence + 1;
+        self.records += 1;
+        if !record.is_kernel {
+            return;
+        }
+        let message = record.message();
+        if let Some(event) = recognise(&message, &mut self.cursor.unfinished) {
+            let origin = Origin {
+                is_old: record.time < self.horizon,
+                ..Origin::default()
+            };
+            self.tally.add(event, &message, origin);
+        }
+    }
+
+    /// `failure` is why the log could not be read to its end. What came before it still counts.
+    pub fn finish(self, failure: Option<String>) -> Vec<Finding> {
+        if failure.is_none() && self.wants_more() {
+            self.cursor.caught_up = Some(self.uptime.as_secs());
+        }
+        let all = self.tally.findings().map(|(finding, _)| finding);
+        let (harmless, mut findings): (Vec<_>, Vec<_>) =
+            all.partition(|finding| finding.verdict == Verdict::Pass);
+        if self.lost > 0 {
+            let message = format!(
+                "{} overwritten before being read",
+                counted(self.lost, "kernel log record")
+            );
+            let advice = "A fault may be among them: run journalctl -k | gpuwarden kernel-log. Stop what floods the log, or boot with a larger log_buf_len.";
+            findings.push(finding(Verdict::Warn, "records-lost", message).advise(advice));
+        }
+        findings.extend(failure.map(|failure| {
+            finding(Verdict::Error, "unreadable", failure)
+                .advise("Run as root. In a container, pass /dev/kmsg through and grant CAP_SYSLOG.")
+        }));
+        if findings.is_empty() {
+            findings.push(all_clear(self.records, &harmless));
+        }
+        findings
+    }
+}
+
+fn all_clear(records: u64, harmless: &[Finding]) -> Finding {
+    let mut codes: Vec<&str> = harmless.iter().map(|found| &*found.code).collect();
+    codes.sort_unstable();
+    codes.dedup();
+    let mut message = match records {
+        0 => "nothing new in the kernel log".to_owned(),
+        _ => format!("no fault in {}", counted(records, "new kernel log record")),
+    };
+    if !codes.is_empty() {
+        message += &format!("; harmless: {}", codes.join(", "));
+    }
+    finding(Verdict::Pass, "no-faults", message)
+}

@@ -1,0 +1,122 @@
+//! The kernel's log, from where the last run left off.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::time::Duration;
+
+use gpuwarden_policy::finding::Finding;
+use rustix::fs::{Mode, OFlags};
+
+use super::{Cursor, Reading, Settings};
+use crate::passive::Inputs;
+
+const KMSG: &str = "/dev/kmsg";
+
+/// The kernel refuses a read that has no room for a whole record, which is 8 KiB at most.
+const BUFFER: usize = 64 << 10;
+
+pub fn check(inputs: &Inputs, cursor: &mut Cursor) -> Vec<Finding> {
+    let uptime = Duration::from_secs(rustix::system::sysinfo().uptime.unsigned_abs());
+    let mut reading = Reading::new(inputs.config.get::<Settings>(), cursor, uptime);
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let opened = rustix::fs::open(KMSG, flags, Mode::empty()).map_err(io::Error::from);
+    let outcome = opened.and_then(|log| read(File::from(log), &mut reading));
+    reading.finish(
+        outcome
+            .err()
+            .map(|error| format!("cannot read {KMSG}: {error}")),
+    )
+}
+
+fn read(log: impl Read, reading: &mut Reading) -> io::Result<()> {
+    let mut log = BufReader::with_capacity(BUFFER, Records(log));
+    let mut line = Vec::new();
+    while reading.wants_more() && log.read_until(b'\n', &mut line)? > 0 {
+        reading.push(&line);
+        line.clear();
+    }
+    Ok(())
+}
+
+/// The device, which gives one record for each read, as a stream of lines that ends.
+struct Records<R>(R);
+
+impl<R: Read> Read for Records<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.0.read(buffer) {
+            // Records were overwritten, and the next one's sequence number will say how many.
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => {
+                Err(ErrorKind::Interrupted.into())
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(0),
+            // A record that the kernel cut short has no newline, and would swallow the next.
+            Ok(length) if (1..buffer.len()).contains(&length) && buffer[length - 1] != b'\n' => {
+                buffer[length] = b'\n';
+                Ok(length + 1)
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Settings, *};
+
+    const LOST_GPU: &str = "NVRM: Xid (PCI:0000:4d:00): 79, GPU has fallen off the bus.\n";
+
+    /// Answers each read as scripted, then as the device does when it has no more.
+    struct Device(std::vec::IntoIter<Result<String, ErrorKind>>);
+
+    impl Read for Device {
+        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+            let record = self.0.next().unwrap_or(Err(ErrorKind::WouldBlock))?;
+            assert!(buffer.len() >= 8192);
+            record.as_bytes().read(buffer)
+        }
+    }
+
+    fn codes(log: impl Read) -> Vec<String> {
+        let (settings, mut cursor) = (Settings::default(), Cursor::default());
+        let mut reading = Reading::new(&settings, &mut cursor, Duration::ZERO);
+        let failure = read(log, &mut reading).err().map(|error| error.to_string());
+        let findings = reading.finish(failure);
+        findings.into_iter().map(|found| found.code).collect()
+    }
+
+    #[test]
+    fn reading_goes_on_after_an_overrun() {
+        let reads = vec![
+            Ok("6,0,1,-;start\n".to_owned()),
+            Err(ErrorKind::BrokenPipe),
+            Ok(format!("4,9,2,-;{LOST_GPU}")),
+        ];
+        assert_eq!(codes(Device(reads.into_iter())), ["xid-79", "records-lost"]);
+    }
+
+    #[test]
+    fn a_record_cut_short_does_not_hide_the_next() {
+        let reads = vec![
+            Ok("6,0,1,-;cut sh".to_owned()),
+            Ok(format!("4,1,2,-;{LOST_GPU}")),
+        ];
+        assert_eq!(codes(Device(reads.into_iter())), ["xid-79"]);
+    }
+
+    #[test]
+    fn a_fault_read_before_an_error_still_counts() {
+        let reads = vec![
+            Ok(format!("4,0,2,-;{LOST_GPU}")),
+            Err(ErrorKind::InvalidInput),
+        ];
+        assert_eq!(codes(Device(reads.into_iter())), ["xid-79", "unreadable"]);
+    }
+
+    #[test]
+    fn a_file_of_records_reads_like_the_device() {
+        let mut file: String = (0..9000).map(|n| format!("6,{n},1,-;filler\n")).collect();
+        file += &format!("4,9000,2,-;{LOST_GPU}");
+        assert!(file.len() > 2 * BUFFER);
+        assert_eq!(codes(file.as_bytes()), ["xid-79"]);
+    }
+}

@@ -1,0 +1,96 @@
+//! The GPU driver's Xid lines.
+
+use std::sync::LazyLock;
+
+use gpuwarden_policy::finding::{Advice, Remedy};
+use regex::Regex;
+
+use super::event::{Class, Event, group, pattern, split};
+use super::xid_catalog::{self, LINK_NOISE, REBOOT, RESET};
+
+type Judgement = (Class, &'static str, Advice<'static>);
+
+static START: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"^NVRM: Xid \((?:PCI:)?(?<device><pci>)(?: GPU-C?I:\d+)*\): (?<number>\d{1,4})(?:,|$)")
+});
+
+// These two are looked for behind the process name. Each is too long to fit in one, and has no
+// place for the comma that ends it.
+static LINK_ERROR: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r" (?<severity>Fatal|Non-?fatal) +XC\d +i\d+ +Link +-?\d+(?: +\(0x(?<info>[[:xdigit:]]{8}))?",
+    )
+});
+static ACTION: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"GPU recovery action changed from 0x\w+ \([^(),]*\) to 0x(?<action>\w+)")
+});
+
+pub fn event(message: &str) -> Option<Event> {
+    let (start, text) = split(&START, message)?;
+    let number = group(&start, "number").parse().ok()?;
+    let (class, meaning, advice) = match number {
+        144..=150 => link_error(number, text),
+        154 => recovery_action(text),
+        _ => xid_catalog::look_up(number),
+    };
+    let (code, meaning) = (format!("xid-{number}"), format!("Xid {number}: {meaning}"));
+    Some(Event::new(
+        code,
+        group(&start, "device"),
+        class,
+        meaning,
+        advice,
+    ))
+}
+
+fn link_error(number: u32, text: &str) -> Judgement {
+    let Some(error) = LINK_ERROR.captures(text) else {
+        let advice = Advice::hardware(
+            Remedy::None,
+            "Read the line itself, and check nvidia-smi nvlink -s.",
+        );
+        return (Class::Notable, "NVLink error of unknown severity", advice);
+    };
+    let info = u32::from_str_radix(group(&error, "info"), 16).unwrap_or(0);
+    if group(&error, "severity") != "Fatal" {
+        (Class::Notable, "non-fatal NVLink error", LINK_NOISE)
+    } else if number == 149 && is_down_by_software(info) {
+        let advice = Advice::software(
+            Remedy::None,
+            "The GPU needs no reset. Find out what took the link down.",
+        );
+        (Class::Notable, "NVLink taken down by software", advice)
+    } else {
+        xid_catalog::look_up(number)
+    }
+}
+
+/// The two causes of a fatal link-down for which the catalog's action is to ignore it. Drivers
+/// have marked a link-down in the low bits in two ways.
+fn is_down_by_software(info: u32) -> bool {
+    let is_link_down = info & 0x3ff == 0x1c6 || info & 0x7f == 0x11;
+    is_link_down && matches!((info >> 20) & 0x3f, 0x26 | 0x28)
+}
+
+fn recovery_action(text: &str) -> Judgement {
+    const PEERS: Advice = Advice::hardware(
+        Remedy::None,
+        "End the programs that use several GPUs, then read the recovery action in nvidia-smi -q again.",
+    );
+    const IMEX: Advice = Advice::peer("Check nvidia-imex on every node of the NVLink domain.");
+    const UNKNOWN: Advice =
+        Advice::unknown(Remedy::None, "Read the recovery action in nvidia-smi -q.");
+    let change = ACTION.captures(text);
+    match change.as_ref().map(|change| group(change, "action")) {
+        Some("0") => (Class::Relief, "GPU needs no recovery any more", "".into()),
+        Some("1" | "4" | "6") => (Class::Fatal, "driver asks for a GPU reset", RESET),
+        Some("2" | "7") => (Class::Fatal, "driver asks for a reboot", REBOOT),
+        Some("3") => (
+            Class::Notable,
+            "driver asks for peer traffic to stop",
+            PEERS,
+        ),
+        Some("5") => (Class::Notable, "driver asks for IMEX recovery", IMEX),
+        _ => (Class::Notable, "unknown recovery action", UNKNOWN),
+    }
+}

@@ -1,0 +1,29 @@
+//! Work across nodes: sweeps, the straggler test, calibration and reports.
+
+#[macro_use]
+extern crate gpuwarden_host;
+
+pub mod archive;
+pub mod calibrate;
+pub mod jobs;
+pub mod pipeline;
+pub mod placer;
+pub mod report;
+pub mod scheduling;
+pub mod scope;
+pub mod stragglers;
+pub mod sweep;
+pub mod sweeper;
+
+use std::sync::LazyLock;
+
+use gpuwarden_policy::config::SectionKind;
+
+/// Every section of the config: the checks', and those of the tests across nodes.
+pub static SECTIONS: LazyLock<Vec<SectionKind>> = LazyLock::new(|| {
+    let own = [
+        SectionKind::of::<sweep::Settings>(),
+        SectionKind::of::<stragglers::Settings>(),
+    ];
+    [gpuwarden_checks::registry::SECTIONS, &own].concat()
+});

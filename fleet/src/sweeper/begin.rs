@@ -1,0 +1,143 @@
+//! What a sweep starts from: an unfinished one, or Slurm's nodes and the saved results.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use gpuwarden_host::node;
+use gpuwarden_host::slurm::Slurm;
+use gpuwarden_policy::record::reason;
+use gpuwarden_policy::text::timestamp;
+
+use super::journal::{Head, Journal, Request};
+use super::retest;
+use super::run::Sweeper;
+use crate::archive::{self, Archive, SWEEPS_RECALLED};
+use crate::jobs::{programs, srun_args};
+use crate::placer::Placer;
+use crate::scope::Scope;
+use crate::sweep::{Participant, Past, RETESTED_CODES, Selection, Sweep, with_partners};
+
+/// Older results may no longer be true.
+const SECONDS_TO_RESUME: u64 = 48 * 3600;
+
+/// Clears up after every sweep that was killed, and gives the one that this request continues.
+pub fn unfinished(
+    sweeper: &Sweeper,
+    archive: &Archive,
+    request: &Request,
+    fresh: bool,
+) -> Result<Option<Journal>> {
+    let mut found = None;
+    for mut journal in Journal::abandoned(archive) {
+        sweeper.jobs(&journal)?.cancel_all()?;
+        retest::release(sweeper.config, &mut journal, &Default::default())?;
+        let is_same = journal.head.request == *request;
+        let is_old = node::now().abs_diff(journal.head.started_at) > SECONDS_TO_RESUME;
+        if is_old || (is_same && (fresh || found.is_some())) {
+            journal.discard()?;
+        } else if is_same {
+            eprintln!(
+                "gpuwarden: resuming the sweep of {}; --fresh would start again",
+                timestamp(journal.head.started_at)
+            );
+            journal.forget_failures()?;
+            found = Some(journal);
+        }
+    }
+    Ok(found)
+}
+
+fn past(archive: &Archive) -> Past {
+    let mut past = Past::default();
+    for path in archive.files::<Sweep>().iter().take(SWEEPS_RECALLED) {
+        match archive::read(path) {
+            Ok(sweep) => past.add(&sweep),
+            Err(error) => eprintln!("gpuwarden: {error:#}"),
+        }
+    }
+    past
+}
+
+pub fn head(sweeper: &Sweeper, archive: &Archive, request: Request) -> Result<Head> {
+    let (programs, past, now) = (programs(sweeper.config), past(archive), node::now());
+    let mut nodes = request.scope.find(&programs)?;
+    let mut drained = BTreeMap::new();
+    if request.retest {
+        let ours = nodes.iter().filter(|node| node.state.hands_off().is_none());
+        drained.extend(
+            ours.filter_map(|node| Some((node.name.clone(), node.state.own_drain()?.to_owned()))),
+        );
+        // Their partners need not be on the list.
+        nodes = Scope {
+            nodes: None,
+            ..request.scope.clone()
+        }
+        .find(&programs)?;
+    }
+    let args = srun_args(sweeper.config, request.scope.reservation.as_deref());
+    let mut placer = Placer::new(&programs, &args, request.scope.partition.as_deref())?;
+    placer.try_and_place(&mut nodes, sweeper.need(&request))?;
+    // A node that no job can run on is not undrained for one.
+    let wanted = BTreeSet::from_iter(drained.keys().cloned());
+    for node in nodes.iter().filter(|node| node.terms.is_err()) {
+        drained.remove(&node.name);
+    }
+    let participants = nodes
+        .iter()
+        .map(|node| Participant::new(node, request.scope.reservation.is_some(), &past));
+    let mut participants: Vec<Participant> = participants.collect();
+    if request.retest {
+        let lent = participants
+            .iter_mut()
+            .filter(|node| drained.contains_key(&node.name));
+        lent.for_each(|node| (node.obstacle, node.is_idle) = (None, false));
+        participants = with_partners(participants, |node| wanted.contains(&node.name));
+    } else if request.due {
+        // A node that no partition takes stays in, so that the timer's sweep says so.
+        let is_reserved = request.scope.reservation.is_some();
+        let in_service = nodes
+            .iter()
+            .filter(|node| node.state.refuses_jobs(is_reserved).is_none() && node.gpus > 0);
+        let in_service = BTreeSet::from_iter(in_service.map(|node| &node.name));
+        participants = with_partners(participants, |node| {
+            in_service.contains(&node.name)
+                && past.is_due(&node.name, sweeper.settings.validity, now)
+        });
+    }
+    let since = |node: &String| {
+        (
+            node.clone(),
+            Slurm::new(node, &sweeper.config.settings.paths)
+                .reason_time()
+                .unwrap_or(now),
+        )
+    };
+    // A reason of format 1 has no code in it.
+    let code = |(node, reason): (&String, &String)| {
+        let saved = || {
+            past.last_failure(node)
+                .filter(|_| reason::is_from_sweep(reason))
+        };
+        Some((
+            node.clone(),
+            reason::sweep_code(reason, &RETESTED_CODES)
+                .or_else(saved)?
+                .to_owned(),
+        ))
+    };
+    Ok(Head {
+        drained_since: drained.keys().map(since).collect(),
+        drained_for: drained.iter().filter_map(code).collect(),
+        started_at: now,
+        selection: Selection {
+            participants,
+            group: request.group,
+            is_retest: request.retest,
+        },
+        request,
+        drained,
+        is_holding: false,
+        refused: placer.rules.refused,
+        rounds: Vec::new(),
+    })
+}

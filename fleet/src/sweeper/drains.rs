@@ -1,0 +1,113 @@
+//! Draining the nodes that a sweep has found at fault.
+//!
+//! A node's record is on the node, so the sweep takes a stand-in through `step`: the node's
+//! snoozes, as its last job reported them, and the finding. The node takes the drain into its own
+//! record at its next health check.
+
+use anyhow::Result;
+use gpuwarden_host::node;
+use gpuwarden_host::record::Target;
+use gpuwarden_host::slurm::Slurm;
+use gpuwarden_policy::config::Config;
+use gpuwarden_policy::finding::{Finding, Verdict};
+use gpuwarden_policy::record::{Decision, Fault, Input, Origin, Record, reason};
+
+use crate::sweep::Sweep;
+
+/// Gives the config of any node.
+pub type Configs<'a> = &'a (dyn Fn(&str) -> Result<Config> + Sync);
+
+fn stand_in(sweep: &Sweep, node: &str) -> Record {
+    let mut reports = sweep.trials.iter().rev().flat_map(|trial| &trial.snoozes);
+    let mut record = Record::default();
+    record.snoozes = reports
+        .find(|(name, _)| name == node)
+        .map(|(_, own)| own.clone())
+        .unwrap_or_default();
+    record
+}
+
+/// Classes each node's finding as that node's own checks would be: by the config and its snoozes.
+pub fn classify(sweep: &mut Sweep, configs: Configs) -> Result<()> {
+    for at in 0..sweep.findings.len() {
+        let found = sweep.findings[at].clone();
+        let is_own = sweep
+            .trials
+            .iter()
+            .any(|trial| trial.checks.contains(&found));
+        let Some(node) = found
+            .node
+            .clone()
+            .filter(|_| found.verdict > Verdict::Pass && !is_own)
+        else {
+            continue;
+        };
+        let found =
+            stand_in(sweep, &node).classify(found, &configs(&node)?.settings.drain, node::now());
+        // A snoozed node has been tested, and has not passed.
+        let members = sweep
+            .members
+            .iter_mut()
+            .filter(|member| member.name == node);
+        members.for_each(|member| {
+            member.verdict = if found.verdict == Verdict::Skip {
+                Verdict::Warn
+            } else {
+                found.verdict
+            }
+        });
+        sweep.findings[at] = found;
+    }
+    sweep
+        .findings
+        .sort_by_key(|found| std::cmp::Reverse(found.verdict));
+    Ok(())
+}
+
+/// The nodes that failed with others; a node's own checks drain it themselves. Hard faults and the
+/// slowest nodes come first, since the budget may not reach to all.
+pub fn failures(sweep: &Sweep) -> Vec<(&String, &Finding)> {
+    let is_failure = |found: &&Finding| found.verdict == Verdict::Fail;
+    let checks = sweep.trials.iter().flat_map(|trial| &trial.checks);
+    let own: Vec<&Finding> = checks.filter(is_failure).collect();
+    let failures = sweep
+        .findings
+        .iter()
+        .filter(is_failure)
+        .filter(|found| !own.contains(found));
+    let mut failures =
+        Vec::from_iter(failures.filter_map(|found| Some((found.node.as_ref()?, found))));
+    let speed = |found: &Finding| found.measured.map_or(0.0, |measured| measured.busbw);
+    failures.sort_by(|(_, a), (_, b)| b.hard.cmp(&a.hard).then(speed(a).total_cmp(&speed(b))));
+    failures
+}
+
+pub fn reason_for(found: &Finding) -> String {
+    reason::of(&Fault::new(found.clone(), Origin::Sweep, 0), 0)
+}
+
+/// Without `apply` it only says what would happen.
+pub fn drain(
+    sweep: &Sweep,
+    node: &str,
+    found: &Finding,
+    apply: bool,
+    configs: Configs,
+) -> Result<Decision> {
+    let config = configs(node)?;
+    let slurm = Slurm::new(node, &config.settings.paths);
+    let target = Target {
+        slurm: &slurm,
+        settings: &config.settings.drain,
+        is_restored: false,
+        may_act: true,
+    };
+    let (mut record, input) = (
+        stand_in(sweep, node),
+        Input::Confirmed(Origin::Sweep, vec![found.clone()]),
+    );
+    Ok(match apply {
+        true => target.apply_unstored(&mut record, input).decision,
+        false => target.preview(record, input),
+    })
+}

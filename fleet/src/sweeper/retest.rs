@@ -1,0 +1,93 @@
+//! Lending drained nodes to a sweep, inside a reservation that keeps users off them.
+//!
+//! The journal has their reasons before anything changes, and the reservation never ends by itself,
+//! so a sweep that is killed leaves no bad node open to jobs.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, anyhow};
+use gpuwarden_host::record::Target;
+use gpuwarden_host::slurm::{Commands, Slurm};
+use gpuwarden_policy::config::Config;
+use gpuwarden_policy::hostlist;
+use gpuwarden_policy::record::{Input, Loan, Record};
+
+use super::journal::Journal;
+use crate::jobs::programs;
+use crate::scope::reserved_nodes;
+
+pub fn reservation(journal: &Journal) -> String {
+    format!("gpuwarden-{}", journal.id)
+}
+
+fn slurm(config: &Config, node: &str) -> Slurm {
+    Slurm::new(node, &config.settings.paths)
+}
+
+fn lend(config: &Config, node: &str, loan: Loan) -> Result<()> {
+    let (slurm, settings) = (&slurm(config, node), &config.settings.drain);
+    let target = Target {
+        slurm,
+        settings,
+        is_restored: false,
+        may_act: true,
+    };
+    let error = target
+        .apply_unstored(&mut Record::default(), Input::Loan(loan))
+        .error;
+    error.map_or(Ok(()), |error| Err(anyhow!(error)))
+}
+
+pub fn hold(config: &Config, journal: &mut Journal) -> Result<()> {
+    // An administrator may have taken a node over, or returned it, since the sweep began.
+    let cluster = slurm(config, "").cluster()?;
+    let is_as_it_was = |node: &String, reason: &mut String| {
+        cluster
+            .get(node)
+            .is_some_and(|state| state.has_reason(reason) && state.hands_off().is_none())
+    };
+    journal.head.drained.retain(is_as_it_was);
+    if journal.head.drained.is_empty() {
+        return Ok(());
+    }
+    journal.head.is_holding = true;
+    journal.save()?;
+    let nodes = hostlist::fold(journal.head.drained.keys());
+    Commands(&programs(config)).reserve_for_maintenance(&reservation(journal), &nodes)?;
+    journal
+        .head
+        .drained
+        .iter()
+        .try_for_each(|(node, reason)| lend(config, node, Loan::Begin(reason.clone())))
+}
+
+/// Drains the nodes again, other than those that passed, and only then ends the reservation.
+pub fn release(config: &Config, journal: &mut Journal, passed: &BTreeSet<String>) -> Result<()> {
+    if !journal.head.is_holding {
+        return Ok(());
+    }
+    let (programs, name) = (programs(config), reservation(journal));
+    let attempt = || {
+        for (node, reason) in journal
+            .head
+            .drained
+            .iter()
+            .filter(|(node, _)| !passed.contains(*node))
+        {
+            lend(config, node, Loan::End(reason.clone()))?;
+        }
+        if reserved_nodes(&programs, &name)?.is_some() {
+            // Slurm refuses while a job in it is still ending.
+            let delete = || Commands(&programs).delete_reservation(&name);
+            gpuwarden_host::command::retry(programs.timeout, delete)?;
+        }
+        anyhow::Ok(())
+    };
+    attempt().with_context(|| {
+        format!(
+            "the reservation {name} still keeps users off the nodes; the next sweep drains them again and removes it"
+        )
+    })?;
+    journal.head.is_holding = false;
+    journal.save()
+}

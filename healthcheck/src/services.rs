@@ -1,0 +1,16 @@
+//! What this program can do as a child of itself: `gpuwarden --child NAME`.
+
+use gpuwarden_host::child::Service;
+
+pub const ALL: &[Service] = &[
+    ("nvml", gpuwarden_checks::gpu::probe::serve),
+    ("models", gpuwarden_checks::passive::serve_models),
+    ("paths", gpuwarden_checks::host::probe::serve),
+    ("ports", gpuwarden_checks::network::probe::serve),
+    ("hardware", gpuwarden_setup::examine::gpus::serve),
+    ("library", gpuwarden_bench::serve_library),
+    ("worker", gpuwarden_bench::worker::serve),
+    ("pipeline", gpuwarden_fleet::pipeline::serve),
+    ("benchmark", gpuwarden_checks::active::built_in::serve),
+    ("trial", gpuwarden_fleet::sweeper::trial::serve),
+];

@@ -1,0 +1,131 @@
+//! Slurm's commands, for the cluster as a whole. The callers parse what they print.
+
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use super::conf::{Release, Settings};
+use crate::command::{Output, Programs};
+
+#[derive(Clone, Copy)]
+pub struct Commands<'a>(pub &'a Programs);
+
+impl Commands<'_> {
+    pub fn are_installed(self) -> bool {
+        ["scontrol", "sinfo"]
+            .iter()
+            .all(|name| self.0.find(name).is_some())
+    }
+
+    pub fn release(self) -> Option<Release> {
+        Release::parse(&self.0.run("sinfo", &["--version"]).ok()?)
+    }
+
+    /// `scontrol ping`, for the caller to give an environment.
+    pub fn ping(self) -> Result<Command> {
+        let mut ping = self.0.command("scontrol")?;
+        ping.arg("ping");
+        Ok(ping)
+    }
+
+    /// The running controller's.
+    pub fn settings(self) -> Result<Settings> {
+        Ok(Settings::shown(&self.show(&["config"])?))
+    }
+
+    /// `scontrol show`, such as of `job 12` or `aliases HOST`.
+    pub fn show(self, what: &[&str]) -> Result<String> {
+        self.0.run("scontrol", &[&["show"], what].concat())
+    }
+
+    /// A line for each `node`, `partition` or `reservation`, hidden ones included.
+    pub fn show_all(self, kind: &str) -> Result<String> {
+        self.0
+            .run("scontrol", &["--all", "--oneliner", "show", kind])
+    }
+
+    /// Empty without a topology plugin, which some releases call an error.
+    pub fn topology(self, name: Option<&str>) -> Result<String> {
+        let args = Vec::from_iter(["show", "topology"].into_iter().chain(name));
+        Ok(self.0.ask("scontrol", &args)?.stdout)
+    }
+
+    /// A line for each node in each of its partitions. `filter` has sinfo's options.
+    pub fn nodes(self, format: &str, filter: &[&str]) -> Result<String> {
+        // sinfo refuses --all beside a partition, and shows a hidden one that is named.
+        let names_partition = filter
+            .iter()
+            .any(|option| option.starts_with("--partition="));
+        let all: &[&str] = if names_partition { &[] } else { &["--all"] };
+        let output = self.0.ask(
+            "sinfo",
+            &[all, &["-h", "-N", "-O", format], filter].concat(),
+        )?;
+        ensure!(output.succeeded(), "sinfo {}", output.complaint());
+        Ok(output.stdout)
+    }
+
+    /// A line for each job. `options` are squeue's.
+    pub fn jobs(self, options: &[&str]) -> Result<String> {
+        self.0.run("squeue", &[&["--all", "-h"], options].concat())
+    }
+
+    pub fn set_admin_comment(self, job: &str, text: &str) -> Result<()> {
+        let (job, comment) = (format!("JobId={job}"), format!("AdminComment={text}"));
+        self.0
+            .run("scontrol", &["update", &job, &comment])
+            .map(drop)
+    }
+
+    pub fn notify(self, job_id: u32, text: &str) -> Result<()> {
+        self.0
+            .run("scontrol", &["notify", &job_id.to_string(), text])
+            .map(drop)
+    }
+
+    /// `args` are scancel's.
+    pub fn cancel(self, args: &[&str]) -> Result<()> {
+        self.0.run("scancel", args).map(drop)
+    }
+
+    /// For root alone, from now on and with no end. A job in it may have other nodes too.
+    pub fn reserve_for_maintenance(self, name: &str, nodes: &str) -> Result<()> {
+        let (name, nodes) = (format!("ReservationName={name}"), format!("Nodes={nodes}"));
+        let terms = [
+            "StartTime=now",
+            "Duration=UNLIMITED",
+            "Users=root",
+            "Flags=MAINT,IGNORE_JOBS,FLEX",
+        ];
+        self.0
+            .run(
+                "scontrol",
+                &[&["create", "reservation", &name, &nodes], &terms[..]].concat(),
+            )
+            .map(drop)
+    }
+
+    pub fn delete_reservation(self, name: &str) -> Result<()> {
+        self.0
+            .run("scontrol", &["delete", &format!("ReservationName={name}")])
+            .map(drop)
+    }
+
+    /// For the caller to give its arguments, and to start.
+    pub fn srun(self) -> Result<Command> {
+        self.0.command("srun")
+    }
+
+    /// For a short srun whose failure is an answer, as with `--test-only`.
+    pub fn try_srun(self, args: &[&str]) -> Result<Output> {
+        self.0.ask("srun", args)
+    }
+
+    /// `sacctmgr show`, with a bar between the fields.
+    pub fn accounting(self, what: &[&str]) -> Result<String> {
+        self.0.run(
+            "sacctmgr",
+            &[&["--noheader", "--parsable2", "show"], what].concat(),
+        )
+    }
+}
