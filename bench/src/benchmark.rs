@@ -61,7 +61,7 @@ impl<'a> Benchmark<'a> {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         };
         env.extend(std::env::vars_os().filter_map(text));
-        // A loaded module would otherwise hide the profile's network plugin.
+        // Join the two paths, or one set by `module load` would hide the profile's network plugin.
         const SEARCH: &str = "LD_LIBRARY_PATH";
         if let (Ok(own), Some(site)) = (std::env::var(SEARCH), self.configured_env().get(SEARCH)) {
             env.insert(
@@ -102,8 +102,8 @@ impl<'a> Benchmark<'a> {
         }
     }
 
-    /// With an environment for each case. Any task but the first works here until that one is
-    /// done, and gets `None`.
+    /// Sets up the team, with an environment for each case. Only task 0 gets it. Every other task
+    /// serves task 0 inside this call until the benchmark ends, and then gets `None`.
     pub fn team<'e>(
         &self,
         cases: impl IntoIterator<Item = &'e Env>,

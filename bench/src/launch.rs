@@ -120,10 +120,10 @@ impl<'a> Launch<'a> {
         Process::start(command)?.finish(self.timeout, interrupt)
     }
 
-    /// The same with NCCL's log before the program's own output. Only the log shows whether NVLS
-    /// was used, and why NCCL did not start.
+    /// Like [`run`](Self::run), with NCCL's log put before the program's output. Only the log shows
+    /// whether NVLS was used, or why NCCL did not start.
     pub fn run_logged(&self, line: &[String], more: &Env) -> Result<Output> {
-        // NCCL opens its log by name. This file has none that anybody else could use.
+        // NCCL needs a path for its log. A memfd under /proc gives it one that no other user can open.
         let log = memfd_create("nccl-log", MemfdFlags::CLOEXEC)?;
         let path = format!("/proc/{}/fd/{}", std::process::id(), log.as_raw_fd());
         let more = [more.clone(), env::logging_to(&path)];

@@ -1,4 +1,4 @@
-//! Loading the GPUs: the built-in engine, and the site's nccl-tests.
+//! GPU benchmarks: the built-in engine, and running, parsing and judging the site's nccl-tests.
 //!
 //! [`runs`] gives orders to a [`team`] of [`worker`] processes, one for each rank, and only those
 //! load NVIDIA's libraries.

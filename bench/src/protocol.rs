@@ -1,4 +1,4 @@
-//! What a worker is told and what it says, as lines of JSON.
+//! The orders that a worker receives and the messages that it sends, as lines of JSON.
 
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +16,7 @@ pub enum Order {
     Open {
         gpu: u32,
     },
-    /// Gives the bytes of an id.
+    /// Gives the bytes of a new `ncclUniqueId`.
     NewId,
     Join {
         id: Vec<u8>,
@@ -57,7 +57,7 @@ pub enum Order {
     },
     /// Gives a `training::Step`.
     Train,
-    /// A batch of a pipeline. Gives a `stragglers::Exchange` for each time.
+    /// One batch of the straggler test. Gives a `ring::Exchange` for each repetition.
     Relay {
         bytes: u64,
         direction: Direction,
@@ -82,7 +82,7 @@ pub struct GpuList {
 pub enum Message {
     Done(serde_json::Value),
     Failed(Cause),
-    /// It is still at its order, in this function.
+    /// A heartbeat: the worker is still busy with its order, in this library function.
     Within(String),
     /// A line of NCCL's log that tells something new.
     Logged(String),

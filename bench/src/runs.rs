@@ -9,7 +9,7 @@ use crate::workload::narrow::{Diagnosis, Pair};
 use crate::workload::per_gpu::Reading;
 use crate::workload::{Cause, Half, Outcome, Sample, Series, Step, Trouble, narrow, training};
 
-/// Enough to fill any link, and to miss any cache.
+/// The largest size in a diagnosis. It is enough to saturate any link and to exceed any cache.
 const LARGEST_PROBE: u64 = 1 << 30;
 
 /// `progress` is called when the ranks are ready, and after each row.
@@ -52,7 +52,8 @@ fn fill_table(
         );
         return Err(Trouble::general("starting", cause).into());
     }
-    // A third, as in nccl-tests, which leaves room for NCCL's own buffers and for a diagnosis.
+    // Cap the size at a third of the free memory, as nccl-tests does. That leaves room for NCCL's
+    // own buffers and for a diagnosis.
     let free = team.devices.iter().map(|gpu| gpu.free_bytes).min();
     let most = ((free.unwrap_or(0) / 3) >> 20).max(1) << 20;
     outcome.was_reduced = series.max_bytes > most;
@@ -158,7 +159,7 @@ pub fn gpus(team: &mut Team, case: usize, series: &Series) -> Asked<Vec<Reading>
     each_alone(team, series.max_bytes)
 }
 
-/// Goes on with the workers of a series that ran to its end.
+/// Tests each GPU alone and in pairs, reusing the workers of a series that ran to its end.
 pub fn diagnose(team: &mut Team, outcome: &Outcome) -> Asked<Diagnosis> {
     let bytes = outcome.series.max_bytes.min(LARGEST_PROBE);
     let gpus = each_alone(team, bytes)?;
@@ -175,8 +176,8 @@ pub fn diagnose(team: &mut Team, outcome: &Outcome) -> Asked<Diagnosis> {
     Ok(Diagnosis { gpus, pairs })
 }
 
-/// For a team on two nodes: the GB/s each way between the GPUs of each number. All run at once,
-/// so that a GPU which borrows its neighbour's NIC has to share it.
+/// For a team on two nodes: the GB/s each way between GPU k of one node and GPU k of the other. All
+/// pairs run at once, so that a GPU which borrows its neighbour's NIC has to share it.
 pub fn rails(team: &mut Team, bytes: u64) -> Asked<Vec<f64>> {
     let (count, bytes) = (team.devices.len() / 2, bytes.max(16));
     let step = Series::at(Collective::Sendrecv, bytes).steps(2).next();
@@ -188,7 +189,7 @@ pub fn rails(team: &mut Team, bytes: u64) -> Asked<Vec<f64>> {
     team.ask_these::<()>(&ranks, "allocating its buffers", Order::Allocate { bytes })?;
     team.ask_these::<()>(&ranks, "opening its rail", Order::WarmUp { step, times: 2 })?;
     let seconds: Vec<f64> = team.ask_these(&ranks, "timing its rail", Order::TimeOnGpu { step })?;
-    // The rank that began later waited less.
+    // Take the shorter time, because the rank that began first also waited for the other.
     let rate = |gpu: usize| bytes as f64 / seconds[gpu].min(seconds[count + gpu]) / 1e9;
     Ok((0..count).map(rate).collect())
 }

@@ -16,7 +16,8 @@ fn main() -> ExitCode {
     )
 }
 
-/// The ledger decides, not the constraint: Slurm also runs an epilog where no prolog ran.
+/// Restores the node if the ledger has a lease for this job. The job's constraint is no guide,
+/// because Slurm also runs an epilog where no prolog ran.
 fn release(job_id: u32) -> Result<()> {
     if let Err(error) = store::remove(&paths::notice(job_id)) {
         log::warning(error);

@@ -1,4 +1,4 @@
-//! Work that may hang for good is done by a copy of this program, which can be abandoned.
+//! Work that may hang forever runs in a child copy of this program, which the parent can abandon.
 
 use std::fs::File;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -28,7 +28,8 @@ pub fn command(service: &str, args: &[String]) -> Command {
     command
 }
 
-/// Starts a service. The child itself holds `lock`, so one that cannot be killed gets no successor.
+/// Starts a service. The child itself holds `lock`, so no second child starts while an unkillable
+/// one remains.
 pub fn start(service: &str, args: &[String], lock: Option<File>) -> Result<Process> {
     let mut command = command(service, args);
     command.stdin(lock.map_or(Stdio::null(), Stdio::from));
@@ -63,7 +64,7 @@ pub fn heard<T: DeserializeOwned>(stdout: &str) -> impl Iterator<Item = T> {
     stdout.lines().flat_map(serde_json::from_str)
 }
 
-/// Has one child work on all the questions at once. `None` for those that hung.
+/// Has one child answer all the questions in parallel. The answer is `None` for those that hung.
 pub fn ask_each<A: DeserializeOwned>(
     service: &str,
     questions: &[impl Serialize],
@@ -88,8 +89,8 @@ pub fn ask_each<A: DeserializeOwned>(
 
 /// The child's side of [`ask_each`].
 ///
-/// Each question has a lock. While an earlier child is stuck on one for good, this one waits for
-/// the lock instead, where it can be killed, and still answers the others.
+/// Each question has a lock. If an earlier child is stuck on a question, this one blocks on the
+/// lock, where it can still be killed, and answers the other questions meanwhile.
 pub fn answer_each<Q: DeserializeOwned, A: Serialize>(
     args: &[String],
     answer: impl Fn(&Q) -> A + Sync,
@@ -118,7 +119,7 @@ pub fn answer_each<Q: DeserializeOwned, A: Serialize>(
     })
 }
 
-/// A panic in the thread goes on in the caller.
+/// Joins the thread, and passes on its panic if it had one.
 pub fn result_of<T>(thread: std::thread::ScopedJoinHandle<T>) -> T {
     thread
         .join()

@@ -27,7 +27,7 @@ const MOST_OUTPUT: u64 = 64 << 20;
 pub struct Programs {
     paths: Paths,
     pub timeout: Span,
-    /// When all of them must be done.
+    /// The time by which all programs must have finished.
     deadline: Option<Instant>,
 }
 
@@ -83,7 +83,8 @@ impl Programs {
         Ok(command)
     }
 
-    /// Runs a program whose exit code is an answer. Only its not exiting is an error.
+    /// Runs a program and returns its output, whatever its exit code. It is an error if the program
+    /// cannot start, times out or is killed.
     pub fn ask(&self, program: &str, args: &[&str]) -> Result<Output> {
         let mut command = self.command(program)?;
         command.args(args);
@@ -143,7 +144,7 @@ impl Output {
         matches!(self.end, End::Exited(status) if status.success())
     }
 
-    /// How it ended, and what it had to say.
+    /// How the program ended, with the start of its stderr or else its stdout, for an error message.
     pub fn complaint(&self) -> String {
         let said = [&self.stderr, &self.stdout].map(|text| one_line(text, 200));
         match said.iter().find(|text| !text.is_empty()) {
@@ -156,9 +157,10 @@ impl Output {
 /// A running program, leading a process group of its own.
 pub struct Process {
     child: Child,
-    /// Files, because a pipe stays open for as long as any daemon that the program started.
+    /// stdout and stderr. They are files, because a pipe would stay open for as long as any daemon
+    /// that the program started.
     outputs: [File; 2],
-    /// How long it is given to die.
+    /// How long to wait for the process to exit after SIGKILL.
     grace: Duration,
 }
 
@@ -179,7 +181,7 @@ impl Process {
         })
     }
 
-    /// For a caller whose own time is short.
+    /// Sets the wait after SIGKILL, for a caller that has little time itself.
     pub fn abandon_after(self, grace: Duration) -> Process {
         Process { grace, ..self }
     }
@@ -188,7 +190,7 @@ impl Process {
         self.child.id()
     }
 
-    /// Gives, at each call, the whole lines that it has printed since the last.
+    /// Returns a function that yields the complete lines printed since its last call.
     pub fn follow(&self) -> Result<impl FnMut() -> String + use<>> {
         let (file, mut offset) = (self.outputs[0].try_clone()?, 0);
         Ok(move || {
@@ -200,10 +202,10 @@ impl Process {
         })
     }
 
-    /// Waits for the end, or brings it about at the deadline or when `interrupt` says so.
+    /// Waits for the program to exit. Kills it at the timeout, or when `interrupt` returns true.
     pub fn finish(mut self, timeout: Span, mut interrupt: impl FnMut() -> bool) -> Result<Output> {
         let too_long = |file: &File| file.metadata().is_ok_and(|m| m.len() > MOST_OUTPUT);
-        // From Linux 5.3 on, the program's end cuts a pause short.
+        // From Linux 5.3 on, a pidfd wakes us as soon as the program exits.
         let ending = pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty()).ok();
         let pause = |time: Duration| {
             let mut watched =

@@ -23,14 +23,16 @@ pub fn sources(asked_for: Option<&Path>) -> Result<Vec<Source>> {
     files(asked_for)?.iter().map(trusted).collect()
 }
 
-/// For refusing a job or draining the node, which a broken config must not prevent.
+/// The settings, or the defaults if the config is broken, since that must not prevent refusing a
+/// job or draining the node.
 pub fn settings_or_defaults(node: &str) -> Settings {
     load(None, node, &[])
         .map(|config| config.settings)
         .unwrap_or_default()
 }
 
-/// The standard files as they are, trusted or not: good for a glance, never for acting on.
+/// The standard config files, without the check that only root can write them. Use them only to
+/// decide whether the config needs loading, never to act on.
 pub fn unchecked_sources() -> Result<Vec<Source>> {
     files(None)?.iter().map(|path| read(path)).collect()
 }
@@ -70,7 +72,7 @@ fn drop_ins(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// A text file, whoever may change it.
+/// Reads a text file, without checking who can write it.
 pub fn read(path: &Path) -> Result<Source> {
     let name = path.display().to_string();
     let cannot_read = || format!("cannot read {name}");

@@ -15,7 +15,7 @@ pub struct GpuUser {
     pub name: String,
     pub group: Option<u32>,
     pub origin: Origin,
-    /// Those whose device files it has open.
+    /// The kernel modules whose device files the process has open.
     pub modules: Vec<&'static str>,
 }
 

@@ -20,7 +20,7 @@ pub enum Caller {
     Slurmd,
 }
 
-/// An error from `hook` exits with 1, for which Slurm drains the node.
+/// Runs a prolog or epilog. If `hook` fails, the exit code is 1, and Slurm drains the node.
 pub fn main(name: &str, purpose: &str, hook: impl FnOnce(&Job, Caller) -> Result<()>) -> ExitCode {
     let usage = format!("{purpose}\nSlurm runs {name} for each job; it takes no arguments.");
     let first = std::env::args_os().nth(1);

@@ -1,4 +1,4 @@
-//! What the node is made of, remembered so that a lost part does not make it a smaller machine.
+//! The node's hardware, stored so that a node which loses a part is not taken for a smaller machine.
 
 use std::path::{Path, PathBuf};
 
@@ -11,7 +11,7 @@ use crate::{log, nics, node, store};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inventory {
-    /// A disk image that was made on another node brings that node's file.
+    /// The node that wrote the file. A cloned disk image may carry another node's file.
     node: String,
     /// The boot in which the GPUs' models were last read, and how many there were.
     models_read: Option<(String, usize)>,
@@ -70,7 +70,7 @@ impl Inventory {
         }
     }
 
-    /// Writes only what is news.
+    /// Saves the inventory if it has changed.
     pub fn keep(&self) {
         if stored(&self.node).as_ref() != Some(self)
             && let Err(error) = store::update(&path(), Hardware::FORMAT, self)

@@ -12,7 +12,8 @@ use crate::command::poll;
 use crate::store;
 
 const NODE: &str = "node.lock";
-/// Shared by all who wait for the node. Unlike a flag file, it cannot go stale.
+/// Every process that waits for the node lock holds this one shared. Unlike a flag file, it cannot
+/// go stale.
 const WAITING: &str = "waiting.lock";
 
 fn open(name: &str) -> Result<File> {
@@ -24,7 +25,7 @@ fn open(name: &str) -> Result<File> {
         .with_context(|| format!("cannot open {}", path.display()))
 }
 
-/// The lock of this name, unless it is held. It lasts while any process has the file open.
+/// Takes the named lock, or returns `None` if it is held. It lasts while any process has the file open.
 pub fn try_named(name: &str) -> Result<Option<File>> {
     let file = open(name)?;
     match file.try_lock() {
@@ -41,7 +42,7 @@ pub fn wait_for_named(name: &str) -> Result<File> {
     Ok(file)
 }
 
-/// The right to reload the driver or to load the GPUs.
+/// The lock that a process must hold to reload the driver or to run a benchmark on the GPUs.
 #[derive(Debug)]
 pub struct NodeLock {
     _file: File,
@@ -57,7 +58,7 @@ impl NodeLock {
         Ok(try_named(NODE)?.map(|_file| NodeLock { _file }))
     }
 
-    /// Waits for the lock, and has a benchmark give it up.
+    /// Waits for the lock. A running benchmark sees that somebody is waiting, and stops.
     pub fn take(patience: Span) -> Result<NodeLock> {
         if let Some(lock) = NodeLock::try_take()? {
             return Ok(lock);

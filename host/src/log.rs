@@ -22,8 +22,9 @@ fn write(priority: c_int, message: impl Display) {
     crate::sys::syslog(priority, &CString::new(line).unwrap_or_default());
 }
 
-/// std's macro panics when nobody reads standard error, as after `2>&1 | head` or a hang-up. That
-/// would end a sweep with its jobs running. `#[macro_use]` puts this and the next in their place.
+/// An `eprint!` that ignores write errors. The standard one panics when stderr is closed, as after
+/// `2>&1 | head` or a hang-up, which would end a sweep with its jobs still running. `#[macro_use]`
+/// makes this and `eprintln!` replace the standard macros.
 #[macro_export]
 macro_rules! eprint {
     ($($text:tt)*) => {{

@@ -18,7 +18,8 @@ pub fn folder(nic: &Nic) -> PathBuf {
     class(nic.rdma).join(&nic.device)
 }
 
-/// Those with hardware of their own. Bridges and virtual functions come and go with containers.
+/// The physical adapters. Bridges and virtual functions are left out, as they come and go with
+/// containers.
 pub fn all() -> Vec<Nic> {
     let nic = |rdma, folder: PathBuf| {
         let device = folder.join("device").canonicalize().ok()?;

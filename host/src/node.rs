@@ -33,7 +33,8 @@ pub fn driver_is_loaded() -> bool {
     Path::new(DRIVER_PARAMS).exists()
 }
 
-/// Reads no file of a GPU's own, which can take seconds while the GPU sleeps.
+/// The number of NVIDIA GPUs. It avoids the per-GPU files, which can take seconds to read while a
+/// GPU sleeps.
 pub fn gpu_count() -> Result<usize> {
     if driver_is_loaded() {
         return Ok(gpus_in_driver().max(1));
@@ -53,13 +54,13 @@ pub fn gpus_in_driver() -> usize {
     entries(GPUS).len()
 }
 
-/// The driver has this file only for a GPU whose memory it adds to the kernel's.
+/// The driver creates `numa_status` only for a GPU whose memory it adds to the kernel's.
 pub fn gpu_memory_is_system_memory() -> bool {
     let mut gpus = entries(GPUS).into_iter();
     gpus.any(|gpu| gpu.join("numa_status").exists())
 }
 
-/// It waits for the driver, for good if that has hung.
+/// The model of each GPU. This blocks forever if the driver has hung.
 pub fn gpu_models() -> Vec<String> {
     let model = |gpu: &PathBuf| {
         let information = attribute(gpu.join("information"));

@@ -76,13 +76,13 @@ pub fn write<T: Serialize>(path: &Path, format: u32, value: &T) -> Result<()> {
     replace(path, (json + "\n").as_bytes())
 }
 
-/// A reader finds the old contents or the new, whenever the writer dies.
+/// Replaces a file atomically: a reader finds the old contents or the new, even if the writer dies.
 pub fn replace(path: &Path, contents: &[u8]) -> Result<()> {
     let attempt = || {
         let folder = path.parent().context("it is not in a folder")?;
         make_folder(folder)?;
-        // Writers hold a lock, or write a file of their own. With a fixed name, what a killed one
-        // leaves behind does not pile up.
+        // A fixed temporary name keeps killed writers from piling up files. It is safe because each
+        // writer either holds a lock or is the only one to write its file.
         let draft = folder.join(format!(".{}.new", node::last_name(path)));
         remove(&draft)?;
         let mut options = File::options();
@@ -118,7 +118,7 @@ pub(crate) fn make_folder(folder: &Path) -> std::io::Result<()> {
         .recursive(true)
         .mode(mode)
         .create(folder)?;
-    // Root's umask must not shut out a collector of metrics.
+    // Set the mode explicitly, since a strict umask would lock out a metrics collector.
     fs::set_permissions(folder, fs::Permissions::from_mode(mode))
 }
 

@@ -7,7 +7,8 @@ use std::process::Command;
 
 use rustix::process::{Signal, set_parent_process_death_signal};
 
-/// An orphaned modprobe would race with the restore that follows its parent's death.
+/// Has the kernel kill the child when this process dies. An orphaned modprobe would otherwise race
+/// with the restore that follows.
 pub fn die_with_parent(command: &mut Command) {
     let request = || Ok(set_parent_process_death_signal(Some(Signal::KILL))?);
     // SAFETY: between fork and exec the closure makes one system call and allocates nothing.

@@ -23,7 +23,7 @@ pub fn require(path: &Path) -> Result<()> {
     }
 }
 
-/// The first way in which somebody other than root can do either.
+/// The first way in which a user other than root could change `path` or replace it.
 pub fn opening(path: &Path) -> std::io::Result<Option<Opening>> {
     let (given, real) = (std::path::absolute(path)?, path.canonicalize()?);
     for part in given.ancestors().chain(real.ancestors()) {
@@ -38,8 +38,8 @@ pub fn opening(path: &Path) -> std::io::Result<Option<Opening>> {
                 "chmod go-w",
             )
         } else if metadata.is_symlink() {
-            // The way to the real file may lead through further links. It has an end, since
-            // `real` was found.
+            // The target may lead through further links. The recursion ends, because `canonicalize`
+            // found no loop.
             match opening(&part.with_file_name(part.read_link()?))? {
                 None => continue,
                 found => return Ok(found),
@@ -56,6 +56,6 @@ pub fn opening(path: &Path) -> std::io::Result<Option<Opening>> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Opening {
     pub how: String,
-    /// The command that closes it.
+    /// The command that corrects the owner or the mode.
     pub fix: String,
 }

@@ -20,7 +20,7 @@ const READ: u16 = 4;
 pub struct Acl(Vec<(u16, u32, u16)>);
 
 impl Acl {
-    /// The list of a file that has only a mode. Setting it takes any other list off the file.
+    /// The ACL that is equivalent to a plain file mode. Setting it removes any other ACL from the file.
     pub fn of_mode(mode: u32) -> Acl {
         let entry = |(tag, shift): (u16, u32)| (tag, NOBODY, (mode >> shift & 7) as u16);
         Acl([(OWNER, 6), (OWNING_GROUP, 3), (OTHERS, 0)]

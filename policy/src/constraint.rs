@@ -19,7 +19,8 @@ const DEEPEST: usize = 32;
 
 /// Whether every way to satisfy `expression` names `feature`.
 pub fn requests(expression: &str, feature: &str) -> Result<bool> {
-    // slurmctld accepts a few malformed expressions. They must not trouble unrelated jobs.
+    // slurmctld accepts a few malformed expressions. Those must not be an error for a job that does
+    // not name this feature.
     if !names(expression).any(|name| name == feature) {
         return Ok(false);
     }

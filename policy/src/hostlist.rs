@@ -12,7 +12,7 @@ use regex::Regex;
 
 /// The most names that a list may be expanded to.
 const MOST_NAMES: usize = 100_000;
-/// As for a host in DNS.
+/// The same limit as for a host name in DNS.
 const LONGEST_NAME: usize = 253;
 
 enum Piece<'a> {

@@ -12,7 +12,8 @@ pub struct JobRun {
     pub restarts: u32,
 }
 
-/// Built only from variables that slurmd sets itself; a job's owner controls every `SPANK_*`.
+/// A job, read only from variables that slurmd sets itself. `SPANK_*` variables are not trusted,
+/// because the job's owner controls them.
 #[derive(Clone, Debug)]
 pub struct Job {
     pub run: JobRun,
@@ -22,7 +23,7 @@ pub struct Job {
     /// How many of this node's GPUs the job holds, in whole or in part: see [`Listing`].
     pub gpus: usize,
     pub partition: String,
-    /// It has other nodes, or other components that may be on them.
+    /// The job has several nodes, or is heterogeneous and so may have components on other nodes.
     pub spans_nodes: bool,
     /// The id of the heterogeneous job that it is a component of.
     pub het_job: Option<u32>,
@@ -64,13 +65,14 @@ impl Job {
         requests(&self.constraints, feature).context("cannot read the job's --constraint")
     }
 
-    /// The features that it requests, or may have meant to.
+    /// The features that the job requires. If its constraint cannot be parsed, all that it names.
     pub fn features(&self) -> impl Iterator<Item = &str> {
         names(&self.constraints).filter(|name| self.requests(name).unwrap_or(true))
     }
 }
 
-/// For `squeue --Format`. Slurm has checked the requests for GRES, and no field is free text.
+/// For `squeue --Format`. Splitting at `|` is safe: no field is free text, and Slurm has validated
+/// the GRES requests.
 pub const SQUEUE_FORMAT: &str = "JobID:|,ArrayJobID:|,ArrayTaskID:|,OverSubscribe:|,\
     tres-per-job:|,tres-per-node:|,tres-per-socket:|,tres-per-task:";
 
@@ -108,7 +110,8 @@ impl Listing {
     }
 }
 
-/// By release, a request reads `gres:shard:2`, `gres/shard:2` or `gres/shard=2`.
+/// Whether a GRES request is for shards or MPS. Depending on Slurm's release, it reads
+/// `gres:shard:2`, `gres/shard:2` or `gres/shard=2`.
 pub(crate) fn is_part_of_gpu(request: &str) -> bool {
     let name = request.split([':', '/', '=']).find(|word| *word != "gres");
     matches!(name, Some("shard" | "mps"))

@@ -19,7 +19,7 @@ const RIVALS: [[&str; 2]; 3] = [
     ["overcommit_kbytes", "overcommit_ratio"],
 ];
 
-/// Refuses the writes that writing the old value again is known not to undo.
+/// Refuses a write that is known to be irreversible, even by writing the old value back.
 pub fn require_reversible(
     path: &Path,
     value: &str,

@@ -1,4 +1,4 @@
-//! gpuwarden's decisions as pure functions: no I/O, no clock, no `unsafe`.
+//! The types and decisions that gpuwarden's programs share. No I/O, no clock, no `unsafe`.
 #![forbid(unsafe_code)]
 
 pub mod acl;

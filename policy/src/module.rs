@@ -9,7 +9,7 @@ pub const DRIVER: &str = "nvidia";
 /// The driver's option that keeps the profiling counters for root while it is not 0.
 pub const RESTRICT_PROFILING: &str = "NVreg_RestrictProfilingToAdminUsers";
 
-/// How the names of each module's device files begin. The first that fits counts.
+/// The path prefix of each module's device files. The first match counts.
 const DEVICE_FILES: [(&str, &str); 5] = [
     ("/dev/nvidia-uvm", "nvidia_uvm"),
     ("/dev/nvidia-modeset", "nvidia_modeset"),
@@ -36,7 +36,8 @@ pub fn renamed_driver(steps: &str) -> Option<&str> {
     words.find(|word| word.starts_with("nvidia-") || word.starts_with("nvidia_"))
 }
 
-/// Grace's GPUs give their memory to the kernel, which cannot always give it back.
+/// Whether this GPU model is paired with a Grace CPU. Such GPUs add their memory to the kernel's,
+/// and the kernel cannot always release it for a driver reload.
 pub fn is_on_grace(model: &str) -> bool {
     let mut words = model.split_whitespace();
     words.any(|word| ["GH200", "GB10", "GB200", "GB300"].contains(&word))
@@ -67,7 +68,7 @@ impl Module {
         }
     }
 
-    /// Those of our options that `loaded` has another value for.
+    /// The options whose value in `loaded` differs from ours, with our values.
     pub fn corrections(&self, loaded: &Module) -> Options {
         let mut wrong = self.options.clone();
         wrong.retain(|key, value| {
@@ -80,7 +81,7 @@ impl Module {
     }
 }
 
-/// The kernel shows a value in its own way, whichever way it was given.
+/// Normalises a value for comparison, since the kernel may show `1` as `Y`, or hex as decimal.
 fn plain(value: &str) -> String {
     let hex = value
         .strip_prefix("0x")

@@ -16,9 +16,9 @@ enum Meaning {
     Ordinary,
     /// An administrator or Slurm has taken the node out of use.
     OutOfUse,
-    /// It is starting, or waits for its jobs to end before it stops. Jobs can still be sent to it.
+    /// The node is starting, or will stop once its jobs end. Jobs can still be sent to it.
     Changing,
-    /// Slurm takes it to be off, or on its way there.
+    /// Slurm considers the node to be off, or shutting down.
     Off,
 }
 
@@ -27,7 +27,7 @@ fn meaning(word: &str) -> Option<Meaning> {
     Some(match word {
         "idle" | "allocated" | "mixed" | "completing" | "drain" | "reserved" | "planned"
         | "blocked" | "cloud" | "dynamic" | "dynamic_norm" | "dynamic_future"
-        // It lingers for a moment after an undrain, and we are evidently running.
+        // This flag lingers briefly after an undrain, and the node is clearly up if this code runs.
         | "not_responding" => Meaning::Ordinary,
         "down" | "error" | "fail" | "maintenance" | "invalid_reg" | "external" | "perfctrs" => {
             Meaning::OutOfUse
@@ -90,18 +90,18 @@ impl NodeState {
         self.has("idle")
     }
 
-    /// A word from a newer Slurm.
+    /// A state or flag that gpuwarden does not know, probably from a newer Slurm.
     pub fn unknown_word(&self) -> Option<&str> {
         self.words().find(|word| meaning(word).is_none())
     }
 
-    /// It is drained, down or in maintenance, by whoever's doing.
+    /// The node is drained, down or in maintenance, no matter who did it.
     pub fn is_out_of_use(&self) -> bool {
         self.has("drain") || self.words().any(|w| meaning(w) == Some(Meaning::OutOfUse))
     }
 
-    /// Why a job cannot start on it, however long that waits. A reservation's own jobs may run
-    /// during its maintenance.
+    /// Why a job cannot start on the node, however long it waits. `is_reserved` means that the job
+    /// is in the node's reservation, which lets it run during maintenance.
     pub fn refuses_jobs(&self, is_reserved: bool) -> Option<String> {
         let bars = |word: &str| match word {
             "drain" => true,
@@ -120,7 +120,7 @@ impl NodeState {
         has_one.then_some(&self.reason)
     }
 
-    /// Our own reason, if it is we who keep the node drained.
+    /// The drain reason, if gpuwarden drained the node.
     pub fn own_drain(&self) -> Option<&str> {
         (self.has("drain") && self.reason.starts_with(REASON_PREFIX)).then_some(&self.reason)
     }
@@ -128,8 +128,8 @@ impl NodeState {
     /// The reason with which to put back a drain that was lifted for a retest. `None` if the node
     /// is drained already.
     ///
-    /// ReturnToService puts a node that is only down back in service, so that one needs the drain
-    /// too. Its reason stays in front, and so it stays somebody else's.
+    /// A node that is only down needs the drain too, since ReturnToService could put it back in
+    /// service. Its existing reason is kept in front, so gpuwarden does not treat the drain as its own.
     pub fn reason_to_drain_again(&self, lifted: &str) -> Option<String> {
         (!self.has("drain")).then(|| match self.reason() {
             Some(theirs) if theirs != lifted => format!("{theirs}; {lifted}"),
@@ -137,7 +137,8 @@ impl NodeState {
         })
     }
 
-    /// Whether it is drained for this reason of ours. Slurm and administrators append to a reason.
+    /// Whether gpuwarden drained the node with this reason. Only the start is compared, because
+    /// Slurm and administrators append to a reason.
     pub fn has_reason(&self, ours: &str) -> bool {
         self.own_drain()
             .is_some_and(|reason| reason.starts_with(ours))

@@ -1,4 +1,4 @@
-//! What the prolog leaves for the plugin to tell a job's owner.
+//! The message that the prolog leaves in a file, for the plugin to show to a job's owner.
 
 use serde::{Deserialize, Serialize};
 
@@ -32,7 +32,7 @@ impl Notice {
         }
     }
 
-    /// The message without our name, for a log that adds it.
+    /// The message without its `gpuwarden: ` prefix, which syslog adds by itself.
     pub fn fact(&self) -> &str {
         self.message.trim_start_matches("gpuwarden: ")
     }

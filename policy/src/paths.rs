@@ -1,4 +1,4 @@
-//! The places that the plugin and the programs must agree on.
+//! The paths that the plugin and the programs must agree on.
 
 use std::path::{Path, PathBuf};
 
@@ -24,7 +24,7 @@ pub const LEDGER: &str = "/run/gpuwarden/leases.json";
 /// State that a reboot clears, and that `gpuwarden metrics` reads without being root.
 pub const PUBLIC_DIR: &str = "/run/gpuwarden-public";
 
-/// A link to the process that is changing the node's settings, so it dangles if that dies.
+/// A symlink to the process that is changing the node's settings. It dangles if that process dies.
 pub const CHANGING: &str = "/run/gpuwarden-public/changing";
 
 /// While this exists, NCSA's Puppet module leaves the DCGM and Telegraf units alone.
@@ -36,7 +36,7 @@ pub fn notice(job_id: u32) -> PathBuf {
 }
 
 /// An empty file that exists from the end of a job's prolog to the start of its epilog. A lease
-/// without it is to be undone. Ending a lease thus needs no free space.
+/// whose file is missing must be undone, so a lease can be ended even on a full disk.
 pub fn token(job_id: u32) -> PathBuf {
     Path::new(RUN_DIR).join(format!("job-{job_id}.held"))
 }

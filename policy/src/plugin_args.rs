@@ -32,7 +32,7 @@ impl Args {
         args
     }
 
-    /// By default the `bin` beside the `lib` that holds the plugin.
+    /// The folder of the programs. For a plugin in `PREFIX/lib/gpuwarden`, the default is `PREFIX/bin`.
     pub fn bindir(&self, plugin: Option<&Path>) -> PathBuf {
         let beside = || {
             let folder = plugin?.parent().filter(|f| f.ends_with("lib/gpuwarden"))?;

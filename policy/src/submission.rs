@@ -70,11 +70,12 @@ pub fn amend(
             && first.prefer.is_some()
             && !names(&first.prefer, feature)
     });
-    // The variable cannot be set for a later component without leaking into the job.
+    // Later components only get a note: the EXCLUSIVE variable cannot be set for them without
+    // leaking into the job.
     let later = components[1..]
         .iter()
         .find_map(|options| options.needs_whole_node(features));
-    // An exclusive job holds every GPU, but only its batch script gets them unasked.
+    // An exclusive job holds every GPU, but only a batch script sees them without asking for them.
     let in_environment =
         ["GRES", "GPUS", "GPUS_PER_NODE", "GPUS_PER_TASK"].map(|name| env(&client.variable(name)));
     let asks_for_gpus = first.asks_for_gpus || in_environment.iter().any(Option::is_some);
@@ -117,7 +118,7 @@ struct Options {
 }
 
 impl Options {
-    /// The feature for which it does.
+    /// The requested feature that needs `--exclusive`, unless the user has chosen how to share.
     fn needs_whole_node<'a>(&self, features: &'a [String]) -> Option<&'a String> {
         let asked =
             |feature: &&String| names(&self.constraint, feature) || names(&self.prefer, feature);
@@ -190,7 +191,8 @@ fn takes_next_word(name: &str) -> bool {
         .any(|option| option.starts_with(name))
 }
 
-/// Never empty. Options end at the script or command, whose own arguments are not Slurm's.
+/// The options of each component; there is always at least one. Parsing stops at the script or
+/// command, whose own arguments are not Slurm's.
 fn components(client: Client, args: &[String]) -> Vec<Options> {
     let mut all = Vec::new();
     let mut options = Options::default();

@@ -15,7 +15,7 @@ pub struct Size(pub u64);
 impl Size {
     pub const GIB: Size = Size(1 << 30);
 
-    /// As a config has it. Unlike its display, this is never rounded.
+    /// The size as it is written in a config file. Unlike `Display`, this never rounds.
     pub fn written(self) -> String {
         let power = (self.0.trailing_zeros() / 10).min(4);
         let unit = ["B", "KiB", "MiB", "GiB", "TiB"][power as usize];
@@ -101,7 +101,8 @@ impl FromStr for Span {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        // humantime panics on a sum of exactly 2^64 seconds, which so few digits cannot reach.
+        // humantime panics on a sum of exactly 2^64 seconds. Limiting the digits keeps the sum
+        // below that.
         let mut numbers = text.split(|c: char| !c.is_ascii_digit() && !c.is_whitespace());
         let is_modest = |number: &str| number.matches(|c: char| c.is_ascii_digit()).count() <= 11;
         ensure!(

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::units::Span;
 
-/// A hook's working folder is an accident, so a relative path would mean nothing.
+/// A path that starts with `/`. Hooks have no fixed working directory to resolve any other against.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "PathBuf")]
 pub struct AbsolutePath(pub PathBuf);
@@ -102,11 +102,11 @@ pub const LONGEST_PASSIVE: Span = Span::secs(30);
 pub struct Paths {
     /// Folders to search for programs before the standard ones.
     pub programs: Vec<AbsolutePath>,
-    /// slurmd gives the health check no `SLURM_CONF`.
+    /// The path of slurm.conf, for the health check, to which slurmd gives no `SLURM_CONF`.
     pub slurm_conf: Option<AbsolutePath>,
 }
 
-/// For what runs inside slurmd's hook, which is killed after 60 s.
+/// Parses a timeout for work inside the health check, which slurmd kills after 60 s.
 pub fn short_deadline<'de, D: Deserializer<'de>>(input: D) -> Result<Span, D::Error> {
     match deadline(input)? {
         span if span > LONGEST_PASSIVE => Err(de::Error::custom(format!(

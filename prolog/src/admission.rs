@@ -1,4 +1,4 @@
-//! Making the node right for an arriving job.
+//! Preparing the node for an arriving job.
 
 use anyhow::{Error, Result};
 use gpuwarden_host::hook::RELOAD_PATIENCE;
@@ -12,7 +12,8 @@ use gpuwarden_policy::units::Span;
 
 use crate::asked::Asked;
 
-/// A benchmark gives way in a moment, unless it is stuck in a call to the controller.
+/// How long an ordinary job waits for a benchmark to stop. That takes only a moment, unless the
+/// benchmark is stuck in a call to the controller.
 const BENCHMARK_PATIENCE: Span = Span::secs(40);
 
 fn refusal(why: &Error) -> Option<Notice> {

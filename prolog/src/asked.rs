@@ -21,7 +21,8 @@ pub struct Asked {
 }
 
 impl Asked {
-    /// `None` for an ordinary job. Most are known for that without parsing the config.
+    /// `None` for a job that needs no changes. Most such jobs are recognised without parsing the
+    /// config.
     pub fn of(job: &Job) -> Result<Option<Asked>> {
         let may_need_sidecars = job.spans_nodes && (job.gpus > 0 || job.exclusive == Some(true));
         if !may_need_sidecars && job.features().next().is_none() {
@@ -63,7 +64,8 @@ impl Asked {
         Ok(Some(asked).filter(|w| !w.constraints.is_empty() || !w.sidecars.is_empty()))
     }
 
-    /// The changes that they come to, if the job may have them. `held` is what other jobs have.
+    /// The changes that the job needs, or an error if it may not have them. `held` is what other
+    /// jobs on the node have changed.
     pub fn request(&self, job: &Job, held: &Changes) -> Result<Request> {
         let (nvperf, paths) = (&self.settings.nvperf, &self.settings.paths);
         let programs = Programs::new(paths, nvperf.timeout);
@@ -120,7 +122,7 @@ impl Asked {
     }
 }
 
-/// Asked of a program, so that a stuck directory service meets a deadline.
+/// The user's groups. This runs `id`, so that a hung directory service ends in a timeout.
 fn groups(programs: &Programs, user: &str) -> Result<Vec<String>> {
     // A group without a name makes id fail, but it still lists the rest.
     let output = programs.ask("id", &["--groups", "--name", "--zero", "--", user])?;

@@ -13,7 +13,7 @@ use gpuwarden_policy::job::Job;
 use gpuwarden_policy::notice::Notice;
 use gpuwarden_policy::paths;
 
-/// `Prolog=` runs after the plugin, which has then seen to the job.
+/// Whether the plugin has already refused this job. If both are configured, `Prolog=` runs second.
 pub fn is_already_refused(job: &Job, caller: Caller) -> bool {
     let notice = || Notice::decode(&std::fs::read(paths::notice(job.run.id)).ok()?);
     caller == Caller::Slurmd && notice().is_some_and(|notice| notice.refused)
@@ -32,13 +32,15 @@ pub fn deliver(job: &Job, caller: Caller, notice: &Notice) -> Result<()> {
         notice.fact()
     ));
     let refused = Refused::new(job, &notice.message);
-    // The plugin fails a job when it starts a task here. salloc may never do that, and a job on
-    // several nodes would go on with some of them.
+    // The plugin fails a job when a task starts on this node, which is enough for a one-node batch
+    // job. Other jobs must be cancelled: salloc may never start a task here, and a job on several
+    // nodes would go on running on the others.
     if left_for_plugin && !job.spans_nodes && !refused.is_interactive() {
         return Ok(());
     }
     match refused.cancel() {
-        // Only a failed prolog can still keep it away from another job's settings.
+        // Failing the prolog is now the only way to keep the job from running with another job's
+        // settings.
         Err(error) if !left_for_plugin && lease::has_ledger() => return Err(error),
         Err(error) => {
             log::error(error.context(format!("job {} could not be cancelled", job.run.id)))
@@ -73,8 +75,8 @@ impl<'a> Refused<'a> {
         }
     }
 
-    /// The rest of the line after a key of `scontrol show job`. The owner can forge these, and
-    /// gains nothing by it.
+    /// The rest of the line after a key of `scontrol show job`. The job's owner can forge these
+    /// values, but gains nothing by it.
     fn detail(&self, key: &str) -> Option<String> {
         let details = Commands(&self.programs)
             .show(&["job", self.name.as_ref().ok()?])
@@ -91,7 +93,8 @@ impl<'a> Refused<'a> {
     /// A cancelled job prints nothing, so the reason goes everywhere that its owner may look.
     fn cancel(&self) -> Result<()> {
         let name = self.name.as_ref().map_err(|error| anyhow!("{error:#}"))?;
-        // Often every node has the same to say, so the first one gets a head start.
+        // Often every node refuses the job for the same reason. The batch host gets a head start,
+        // so that the owner is told only once.
         if self.job.spans_nodes && self.detail("BatchHost") != Some(node::name()) {
             std::thread::sleep(Duration::from_secs(2));
             if self
@@ -102,14 +105,14 @@ impl<'a> Refused<'a> {
             }
         }
         _ = Commands(&self.programs).set_admin_comment(name, self.message);
-        // This command takes only a number, which here never means a whole array.
+        // `scontrol notify` takes only a plain job id, and never applies it to a whole array.
         _ = Commands(&self.programs)
             .notify(self.job.het_job.unwrap_or(self.job.run.id), self.message);
         _ = self.append_to_output();
         Commands(&self.programs).cancel(&[name])
     }
 
-    /// The owner chose the path, so the owner's rights open it.
+    /// Appends the reason to the job's output file. It runs as the job's owner, who chose the path.
     fn append_to_output(&self) -> Result<()> {
         let path = self
             .detail("StdOut")

@@ -28,7 +28,8 @@ macro_rules! hooks {
     ($($symbol:ident => $hook:path,)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $symbol(handle: spank::spank_t, argc: c_int, argv: *mut *mut c_char) -> c_int {
-            // A failed hook can drain the node or stop all submissions, which no bug of ours may.
+            // A panic counts as success, because a failed hook can drain the node or block all
+            // submissions.
             let outcome = catch_unwind(AssertUnwindSafe(|| {
                 // SAFETY: Slurm passes the `argc` words of our plugstack.conf line in `argv`.
                 let args = Args::parse(unsafe { strings(argc, argv) });
@@ -76,12 +77,12 @@ impl Spank {
         self.number(spank::S_JOB_ID)
     }
 
-    /// The node's place in the step.
+    /// The node's index in the step.
     pub fn node_index(&self) -> Option<u32> {
         self.number(spank::S_JOB_NODEID)
     }
 
-    /// The task's place on the node.
+    /// The task's index on the node.
     pub fn task_index(&self) -> Option<u32> {
         self.number(spank::S_TASK_ID)
     }
@@ -128,14 +129,14 @@ pub fn undo_implied_exact() -> bool {
     }
 }
 
-/// A bare line for the user.
+/// Prints a line for the user, without an `error:` prefix.
 pub fn tell(line: &str) {
     let line = CString::new(line).unwrap_or_default();
     // SAFETY: the format takes one C string.
     unsafe { spank::slurm_spank_log(c"%s".as_ptr(), line.as_ptr()) };
 }
 
-/// A line for the job's output in a task's hook, and for slurmd's log in a job's.
+/// Logs an error: to the job's output from a task hook, and to slurmd's log from a prolog or epilog.
 pub fn error(line: &str) {
     let line = CString::new(line).unwrap_or_default();
     // SAFETY: the format takes one C string.

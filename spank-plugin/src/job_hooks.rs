@@ -16,7 +16,7 @@ use crate::{Failed, Outcome};
 enum Trouble {
     /// The program found the node unfit for jobs, and has said why.
     Unfit,
-    /// It is missing or it crashed.
+    /// The program is missing, or it crashed.
     NoAnswer(String),
 }
 
@@ -37,14 +37,14 @@ pub fn prolog(spank: &Spank) -> Outcome {
     match run(spank, paths::PROLOG) {
         Ok(()) => Ok(()),
         Err(Trouble::Unfit) => Err(Failed),
-        // A wrong bindir= is on every node, and must not drain them all.
+        // Let ordinary jobs run: a wrong bindir= affects every node, and must not stop the cluster.
         Err(Trouble::NoAnswer(_)) if !has_ledger() && !job.features().any(is_ours) => Ok(()),
         Err(Trouble::NoAnswer(why)) => refuse(&job, &why).map_err(|_| Failed),
     }
 }
 
 pub fn epilog(spank: &Spank) -> Outcome {
-    // A second run finishes what a killed one began.
+    // If the epilog program is killed, a second run finishes its restore.
     for _ in 0..2 {
         match run(spank, paths::EPILOG) {
             Err(Trouble::NoAnswer(_)) if has_ledger() => {}

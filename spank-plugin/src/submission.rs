@@ -9,7 +9,8 @@ use crate::ffi::{self, Spank};
 
 static PENDING: Mutex<Option<(Client, Amendment)>> = Mutex::new(None);
 
-/// A client's environment counts as options, but only until it has read them.
+/// Adds `--exclusive` through its environment variable, which works only before the client has read
+/// its options.
 pub fn before_options(spank: &Spank) -> Outcome {
     let named = || Client::named(std::env::current_exe().ok()?.file_name()?.to_str()?);
     let Some(client) = spank.is_client().then(named).flatten() else {

@@ -1,4 +1,5 @@
-//! As a task starts: the one place where a job can be failed, and told why, without a drain.
+//! The hook at a task's start. Only here can the plugin fail a job and say why without draining the
+//! node.
 
 use gpuwarden_policy::notice::Notice;
 use gpuwarden_policy::paths;
@@ -20,7 +21,7 @@ pub fn deliver_notice(spank: &Spank) -> Outcome {
         }
         return Err(Failed);
     }
-    // Good news is told once, by the first step of the first node.
+    // A confirmation is printed only once, by the first step on the first node.
     if speaks_for_node && std::fs::remove_file(&path).is_ok() && spank.node_index() == Some(0) {
         ffi::tell(&notice.message);
     }

@@ -31,7 +31,7 @@ fn floats(memory: Memory) -> (*mut f32, i32) {
 
 impl Blas {
     pub(super) fn load(folders: &[PathBuf], driver_cuda: u32) -> Called<Cublas> {
-        // A release for a newer CUDA than the driver's comes last, only to say what is wrong.
+        // Try releases that are too new for the driver last. Loading one only gives a clearer error.
         let mut releases = [13, 12, 11];
         releases.sort_by_key(|release| *release > driver_cuda);
         let names = releases.map(|release| format!("libcublas.so.{release}"));
@@ -43,7 +43,7 @@ impl Blas {
         )
     }
 
-    /// With its version.
+    /// Starts cuBLAS on the GPU's stream, and also returns its version.
     pub fn start(folders: &[PathBuf], gpu: &Gpu, driver_cuda: u32) -> Called<(Blas, String)> {
         let cublas = Blas::load(folders, driver_cuda)?;
         let (mut handle, mut code) = (null_mut(), 0);

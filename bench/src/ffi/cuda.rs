@@ -73,7 +73,7 @@ impl Driver {
         })
     }
 
-    /// The newest CUDA that it supports, and how many GPUs it shows.
+    /// The newest CUDA version that the driver supports, and the number of visible GPUs.
     pub fn survey(&self) -> Called<(String, u32)> {
         let (mut version, mut count) = (0, 0);
         // SAFETY: each writes one int.
@@ -87,7 +87,7 @@ impl Driver {
         ))
     }
 
-    /// Makes it this thread's GPU for good.
+    /// Opens a GPU, and makes its context current on this thread for the rest of the process.
     pub fn open(self, index: u32) -> Called<(Gpu, Device)> {
         let cuda = &self.0;
         let (mut device, mut context, mut stream) = (0, null_mut(), null_mut());

@@ -1,7 +1,7 @@
 //! The functions that we call, under the names and types of NVIDIA's headers.
 //!
-//! A test has the C compiler hold every `type`, `const` and `fn` here to those headers. Enums are
-//! plain integers, since a newer library may return a value that we do not know.
+//! A test has the C compiler check every `type`, `const` and `fn` here against those headers. Enums
+//! are plain integers, since a newer library may return a value that we do not know.
 #![allow(
     non_camel_case_types,
     non_snake_case,

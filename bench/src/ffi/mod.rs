@@ -57,7 +57,7 @@ macro_rules! library {
 }
 use library;
 
-/// The last call's result.
+/// Turns the last call's return code into a `Result` that names the call.
 fn check(code: u32, text: impl FnOnce() -> String) -> Called {
     let call = last_call();
     match code {

@@ -54,7 +54,7 @@ impl Collectives {
         ))
     }
 
-    /// This process must outlive the joining, since it hosts that.
+    /// A new `ncclUniqueId`. This process must live until all ranks have joined, as they connect to it.
     pub fn new_id(&self) -> Called<Vec<u8>> {
         let mut id = ncclUniqueId([0; NCCL_UNIQUE_ID_BYTES]);
         // SAFETY: it writes one id.
@@ -103,7 +103,7 @@ impl Comm {
             .check(unsafe { self.library.0.ncclCommDestroy(self.handle) })
     }
 
-    /// What `queue` queues makes progress together.
+    /// Runs `queue` inside an NCCL group, so that its operations progress together.
     pub fn group(&self, queue: impl FnOnce() -> Called) -> Called {
         // SAFETY: it takes no argument.
         let code = unsafe { self.library.0.ncclGroupStart() };
@@ -205,8 +205,8 @@ impl Comm {
         self.watch(gpu, |_| {})
     }
 
-    /// Polls, since a stream whose peer has failed never finishes. `looked` is called between
-    /// looks, with how long this thread has just chosen to sleep.
+    /// Waits for the stream by polling, since a stream whose peer has failed never finishes.
+    /// `looked` is called after each poll, with how long this thread meant to sleep.
     pub fn watch(&self, gpu: &Gpu, mut looked: impl FnMut(Duration)) -> Called {
         let start = Instant::now();
         while !gpu.is_finished()? {
@@ -219,7 +219,8 @@ impl Comm {
             })?;
             self.library.check(error)?;
             super::enter("cuStreamQuery");
-            // A nap, with the timer's slack, adds under half a percent to what has passed.
+            // The sleep grows with the wait, so it adds under 0.5% to the measured time, timer
+            // slack included.
             let nap = (start.elapsed() / 500).min(Duration::from_millis(20));
             match nap < Duration::from_micros(50) {
                 true => std::thread::yield_now(),

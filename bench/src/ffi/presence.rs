@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::{Blas, Called, Collectives, Driver};
 use crate::workload::Cause;
 
-/// The argument is a library, with the folders to search. The answer is what is wrong with it.
+/// Runs in a child process. The argument names a library and the folders to search, and the answer
+/// is the load error, if any.
 pub fn serve(args: &[String]) -> Result<()> {
     let (part, folders): (Part, Vec<PathBuf>) = serde_json::from_str(&args.concat())?;
     let loaded = match part {
@@ -22,7 +23,7 @@ pub fn serve(args: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// Where nvml-wrapper looks, which is only where the system's loader does.
+/// Loads NVML from the system's library path alone, since nvml-wrapper looks nowhere else.
 fn nvml() -> Called {
     const ADVICE: &str = "Install the NVIDIA driver's management library (libnvidia-compute or libnvidia-ml), and run ldconfig.";
     // SAFETY: loading runs the library's own start-up code, as linking to it would.

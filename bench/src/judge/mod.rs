@@ -11,7 +11,7 @@ use gpuwarden_policy::units::Rate;
 
 use crate::nccl_tests::Run;
 
-/// What a run's speed is held against.
+/// What a run's speed is compared with.
 #[derive(Clone, Copy, Debug, Default)]
 pub enum Against<'a> {
     #[default]
@@ -60,7 +60,7 @@ fn collectives(run: &Run, given: Option<Collective>) -> Vec<Collective> {
         .largest()
         .map(|row| row.possible_collectives(run.ranks.count));
     let possible = possible.unwrap_or_default();
-    // One flag covers every table of a log, so it must not turn a broadcast into an all_reduce.
+    // `--collective` covers every table of a log, so ignore it where the figures rule it out.
     let ruled_out = |given: &Collective| {
         let has_one_shape = matches!(
             given,

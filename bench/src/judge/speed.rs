@@ -1,4 +1,4 @@
-//! Holding a complete run against the limit that is meant for it.
+//! Comparing a complete run's bandwidth with the limit that applies to it.
 
 use gpuwarden_policy::finding::{Advice, Finding, Measured, Remedy, Verdict};
 use gpuwarden_policy::machine::{Limit, Machine};
@@ -115,7 +115,7 @@ impl Case<'_> {
                 self.top,
                 format!("{} has no limit for it", self.machine.name),
             ),
-            // A guess may clear a run, but never condemn one.
+            // A guessed collective may pass a run, but never fail it.
             (_, [likely]) => match self.judge_as(**likely) {
                 mut guess if guess.verdict <= Verdict::Pass => {
                     guess.subject = likely.to_string();
@@ -149,13 +149,15 @@ impl Case<'_> {
         let assumed = env::overlaid(&self.machine.env, &self.standard.env);
         let mut env = env::overlaid(&assumed, &self.run.env);
         let mut intended = env.clone();
-        // NCCL says this on every GPU before Hopper too, where no limit counts on NVLS.
+        // NCCL also reports no NVLS on every GPU before Hopper, so that matters only if a limit of
+        // this machine depends on NVLS.
         let depends_on_nvls = |limit: &Limit| limit.env.contains_key(NVLS);
         let lacks_nvls = self.run.remarks.nvls != Nvls::Presumed;
         if lacks_nvls && self.machine.limits.iter().any(depends_on_nvls) {
             env.insert(NVLS.to_owned(), "0".to_owned());
         }
-        // The plugin does this on every run on its machine, those behind the limit included.
+        // AWS's plugin forces NCCL_PROTO=simple in every run on its machines, including the runs
+        // that the limit came from, so it is no reason to reject the limit.
         let is_simple = env::effective(&env, PROTO).is_some_and(|value| value == "simple");
         if self.run.remarks.plugin_forces_simple
             && is_simple
@@ -183,7 +185,7 @@ impl Case<'_> {
     /// A site's limit may not say whether it was measured with NVLS. On a machine that has NVLS it
     /// probably was, so a shortfall that the lack of NVLS explains is not the node's.
     fn may_count_on_nvls(&self, limit: &Limit, finding: &Finding) -> bool {
-        // Boards of four GPUs have no NVSwitch, and neither do cards.
+        // Boards of four GPUs and PCIe cards have no NVSwitch, and so no NVLS.
         let model = self.run.ranks.gpu_model.as_deref().unwrap_or_default();
         let has = |words: &[&str]| words.iter().any(|word| model.contains(word));
         let has_nvls = self.machine.gpus > 4

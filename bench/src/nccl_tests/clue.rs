@@ -8,10 +8,10 @@ use gpuwarden_policy::text::one_line;
 use super::NodeFault;
 use super::node_fault::NOT_READY;
 
-/// Ordered by weight: a log's clue is the first of the weightiest kind.
+/// Ordered from least to most significant. A log's clue is the first line of the highest kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
-    /// Something that is often printed by the way, such as a file that was not found.
+    /// A message that is often unrelated to the failure, such as a file that was not found.
     Incidental,
     /// A peer or the path to it. The host that noticed need not be the broken one.
     Network,

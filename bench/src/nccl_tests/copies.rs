@@ -101,7 +101,8 @@ impl Copies {
     }
 }
 
-/// The first that is held may be one stray line, which shows no command.
+/// Whether `launch` is a copy of the first or the last held launch. The first alone is not enough,
+/// as it may be one stray line that shows no command.
 fn repeats(held: &[Launch], launch: &Launch) -> bool {
     let mut ends = held.first().into_iter().chain(held.last());
     ends.any(|earlier| is_copy(earlier, launch))

@@ -115,7 +115,7 @@ const KINDS: &[(&str, Reader)] = &[
     (r"Collective test concluded", |_, _| Some(Line::Concluded)),
 ];
 
-/// Unicode's digits are no numbers here, and they are slow to compile.
+/// Restricts `\d` to ASCII. Other Unicode digits do not parse as numbers, and are slow to compile.
 fn ascii_digits(pattern: &str) -> String {
     pattern.replace(r"\d", "[0-9]")
 }

@@ -56,7 +56,8 @@ impl NodeFault {
         }
     }
 
-    /// It is soft, since one bad upgrade of the fabric manager can bring it to every node.
+    /// The failure is soft, so the drain budget applies: one bad upgrade of the fabric manager can
+    /// cause it on every node.
     pub fn finding(self, evidence: &str) -> Finding {
         let what = match self {
             NodeFault::NvlsBroken => "cannot bind NVLS memory",

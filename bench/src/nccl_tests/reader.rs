@@ -22,7 +22,7 @@ pub fn open(path: &Path) -> io::Result<Box<dyn Read>> {
     Ok(Box::new(File::open(path)?))
 }
 
-/// What to say of a log that could not be read, or that held nothing.
+/// The finding for a log that could not be read, or that held no run.
 pub fn trouble(read: Result<()>, has_runs: bool) -> Option<Finding> {
     match read {
         Err(error) => Some(finding(

@@ -9,17 +9,17 @@ use serde::{Deserialize, Serialize};
 use super::NodeFault;
 use super::node_fault::NOT_BOUND;
 
-/// Ordered by weight: a log's state is the weightiest that any of its lines shows.
+/// Whether the run used NVLS (NVLink SHARP). If lines disagree, the variant listed last here wins.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Nvls {
-    /// Nothing in the log speaks against it.
+    /// Nothing in the log says that NVLS was off.
     #[default]
     Presumed,
     /// NCCL found it unavailable, or set up no channel for it.
     Unused,
-    /// This build of NCCL has none.
+    /// This build of NCCL has no NVLS support.
     NotBuilt,
-    /// NCCL could not bind its memory, and said so in these words.
+    /// NCCL could not bind its NVLS memory. The text is its error message.
     Broken(String),
 }
 
@@ -33,7 +33,7 @@ pub struct Remarks {
 }
 
 const UNAVAILABLE: &str = "NVLS multicast support is not available";
-/// The summary of a release before 2.17 has no count of NVLS channels after this.
+/// Marks NCCL's summary of channels. Before release 2.17, no count of NVLS channels follows it.
 const SUMMARY: &str = " coll channels, ";
 const FORCED_SIMPLE: &str = "NET/OFI Need to force simple protocol";
 
@@ -46,7 +46,7 @@ const PHRASES: &[(&str, Reader)] = &[
     ("NCCL version ", read_version),
     (NOT_BOUND, read_failure),
     ("nvls.cc:", read_failure),
-    // The plugin's words up to release 1.14, and from 1.16 on. Release 1.15 begins as the first.
+    // The AWS plugin logs the first phrase up to release 1.15, and the second from 1.16 on.
     ("NET/OFI Setting NCCL_PROTO", |to, _, _| {
         to.plugin_forces_simple = true
     }),
@@ -98,7 +98,7 @@ fn read_failure(to: &mut Remarks, line: &str, _: &str) {
 }
 
 impl Remarks {
-    /// Says whether the line told anything new.
+    /// Reads one line of the log. Returns whether it told anything new.
     pub fn note(&mut self, line: &str) -> bool {
         let Some(found) = SEARCH.find(line) else {
             return false;
@@ -109,7 +109,7 @@ impl Remarks {
         *self != before
     }
 
-    /// A line about a failed bind, from the words that show it to be one.
+    /// The part of a log line that reports a failed NVLS bind.
     pub fn failure_in(line: &str) -> String {
         let start = line.find(NOT_BOUND).or(line.find("nvls.cc:"));
         one_line(&line[start.unwrap_or(0)..], 200)
@@ -121,7 +121,7 @@ impl Remarks {
         }
     }
 
-    /// In NCCL's words, so that a saved table is judged as its run was.
+    /// These remarks as lines of NCCL's log, so that a saved table gets the same verdict as its run.
     pub fn lines(&self) -> Vec<String> {
         let nvls = match &self.nvls {
             Nvls::Presumed => None,

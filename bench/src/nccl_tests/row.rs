@@ -16,7 +16,7 @@ pub(super) struct Columns {
     groups: usize,
     /// Cells per placement: time, algbw, busbw, the check, and whatever a flag adds.
     group_width: usize,
-    /// The check is a number of elements, not the largest numeric error.
+    /// The check column counts wrong elements. In older releases it holds the largest numeric error.
     counts_wrong: bool,
     /// The 2017 layout gives milliseconds.
     microseconds_per_unit: f64,
@@ -71,7 +71,8 @@ pub(super) struct Lead<'a> {
 impl Lead<'_> {
     /// Two whole numbers and a type, after whatever a launcher put first.
     ///
-    /// Text can be glued to the type only `in_table`. Elsewhere "0 0 interrupts" is no row.
+    /// Text may be glued to the type only if `in_table`, so that a line such as "0 0 interrupts"
+    /// elsewhere is not taken for a row.
     pub fn find(line: &str, in_table: bool) -> Option<Lead<'_>> {
         let (mut size, mut count) = (None, None);
         let mut rest = line;
@@ -209,7 +210,8 @@ fn placement<'a>(mut text: &'a str, columns: &Columns) -> Option<(Placement, &'a
                 rest,
             );
         }
-        // No check is printed like 481.00: a number in a prefix has put the cells out of step.
+        // The check column never looks like 481.00. If it does, a number in a launcher's prefix has
+        // shifted the cells.
         let printed = &before[..before.len() - text.len()];
         if index == CHECK && printed.contains('.') && !printed.contains('e') {
             return None;

@@ -64,7 +64,7 @@ pub struct Run {
     pub clue: Option<Clue>,
     /// The largest size whose row was begun and never finished.
     pub unfinished_size_bytes: Option<u64>,
-    /// The first size with wrong values, be its row finished or not.
+    /// The first size with wrong values, even if its row is unfinished.
     pub first_wrong_size_bytes: Option<u64>,
     /// With [`Outcome::NoMpi`], how many copies ran.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -75,7 +75,8 @@ pub struct Run {
     pub rows: Vec<Row>,
 }
 
-/// The rest may hold anything that was in the user's environment.
+/// Serializes only the variables that decide a limit. The others may hold anything from the user's
+/// environment.
 fn only_decisive<S: Serializer>(env: &Env, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_map(
         env.iter()
@@ -169,7 +170,7 @@ impl Row {
         self.out_of_place.iter().chain(&self.in_place)
     }
 
-    /// The slower placement's, or NaN if either is no finite number.
+    /// The lower of the in-place and out-of-place bus bandwidths, or NaN if either is not finite.
     pub fn busbw(&self) -> f64 {
         let figures = || self.placements().map(|placement| placement.busbw);
         let slower = figures()
@@ -182,7 +183,8 @@ impl Row {
         self.redop.is_some_and(|op| op != "none")
     }
 
-    /// Limits are measured on sums of floating-point numbers. NVLS does not do all the others.
+    /// Whether limits apply to this row. For reductions they are measured on floating-point sums,
+    /// and NVLS does not support every other kind.
     pub fn is_standard_work(&self) -> bool {
         let floating = ["float", "double", "half", "bfloat16"].contains(&self.datatype);
         !self.reduces() || (self.redop == Some("sum") && floating)
@@ -199,7 +201,7 @@ impl Run {
         self.program.as_ref()?.parse().ok()
     }
 
-    /// From the list of devices, or else from the figures.
+    /// Whether the run had a single rank, judged by the list of devices or else by the figures.
     pub fn is_one_rank(&self) -> bool {
         let moved_without_bus = |p: &Placement| p.busbw == 0.0 && p.algbw >= 1.0;
         match (self.ranks.count, self.largest()) {

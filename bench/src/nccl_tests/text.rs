@@ -45,7 +45,7 @@ pub(super) struct Launch {
 }
 
 impl Launch {
-    /// The count of wrong values must be there, and a sign that the program went on to its end.
+    /// Whether the log has the `Out of bounds values` line, and one of the closing lines after it.
     pub fn has_footer(&self) -> bool {
         self.run.out_of_bounds.is_some() && self.stage > Stage::OutOfBounds
     }

@@ -13,10 +13,10 @@ use crate::protocol::{Message, Order};
 use crate::worker::HEARTBEAT;
 use crate::workload::{Cause, LastCalls, Trouble};
 
-/// After one rank fails, how long the others have to show a weightier cause.
+/// After one rank fails, how long to wait for the others to report a more likely root cause.
 const AFTERMATH: Duration = Duration::from_millis(700);
 
-/// How often it looks for an arriving job.
+/// How often to check whether a job is waiting for the node.
 const GLANCE: Duration = Duration::from_millis(50);
 
 impl Team {

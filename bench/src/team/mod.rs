@@ -25,14 +25,14 @@ pub struct Team {
     workers: Workers,
     /// Every task, with the connection to it unless it is this one.
     tasks: Vec<(Hello, Option<TcpStream>)>,
-    /// By task. No news at all means that the task has gone.
+    /// The workers' messages, each with its task's index. `None` means that the task has disconnected.
     inbox: mpsc::Receiver<(usize, Option<News>)>,
     named_devices: Vec<u32>,
     /// How long one phase may take.
     patience: Span,
-    /// When all of them must be done.
+    /// The time by which all phases must be done.
     pub deadline: Option<Instant>,
-    /// It gives up when a job wants the node.
+    /// Whether to abort the run when a job's prolog waits for the node.
     pub yields: bool,
     case: usize,
     /// Each rank's task, and its slot there.
@@ -84,7 +84,7 @@ impl Team {
         }
     }
 
-    /// Last of all this task, since it waits for its workers to die.
+    /// Sends a command to every task. This task comes last, because it blocks until its workers exit.
     fn tell_all(&mut self, command: Command) {
         (0..self.tasks.len())
             .rev()

@@ -46,7 +46,7 @@ pub fn send(mut stream: &TcpStream, value: &impl Serialize) -> std::io::Result<(
     stream.write_all(format!("{}\n", serde_json::json!(value)).as_bytes())
 }
 
-/// `None` once the other side has gone, or talks nonsense.
+/// `None` if the other side has disconnected, or sent a line that cannot be parsed.
 pub fn receive<T: DeserializeOwned>(input: &mut BufReader<TcpStream>) -> Option<T> {
     let mut line = String::new();
     input.take(LONGEST_LINE).read_line(&mut line).ok()?;
@@ -64,7 +64,7 @@ fn greeting<T: DeserializeOwned>(stream: TcpStream) -> Option<(T, BufReader<TcpS
     Some((first, input))
 }
 
-/// Task 0's side: the other tasks, in order.
+/// Run by task 0: waits for the other tasks to connect, and returns them in order.
 pub fn gather(task: &Task, patience: Span) -> Result<Vec<(Hello, BufReader<TcpStream>)>> {
     if task.count == 1 {
         return Ok(Vec::new());
@@ -126,7 +126,7 @@ pub fn gather(task: &Task, patience: Span) -> Result<Vec<(Hello, BufReader<TcpSt
     Ok(peers)
 }
 
-/// A node's name in Slurm need not be a host name.
+/// The addresses at which task 0 may listen. If its node's name does not resolve, NodeAddr is used.
 fn leader(task: &Task, programs: &Programs) -> Result<Vec<SocketAddr>> {
     let node = &task.first_node;
     let found = (&**node, 0).to_socket_addrs().or_else(|_| {
@@ -144,7 +144,7 @@ fn leader(task: &Task, programs: &Programs) -> Result<Vec<SocketAddr>> {
     Ok(task.ports().into_iter().flat_map(at).collect())
 }
 
-/// Any other task's side, from start to end.
+/// Run by every other task: connects to task 0, and carries out its commands until the end.
 pub fn follow(task: &Task, setup: WorkerSetup, programs: &Programs) -> Result<()> {
     let (addresses, hello) = (leader(task, programs)?, Hello::of(task));
     let attempt = |address| {

@@ -18,7 +18,7 @@ use crate::nccl_tests::{NodeFault, Remarks};
 use crate::protocol::{Message, Order};
 use crate::workload::{Cause, Log};
 
-/// What every task works out for itself, from its own arguments and config.
+/// How to start workers. Each task derives this from its own arguments and config.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct WorkerSetup {
     pub library_dirs: Vec<PathBuf>,
@@ -30,7 +30,7 @@ pub struct WorkerSetup {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
-    /// One more worker.
+    /// Start one more worker.
     Hire {
         case: usize,
     },
@@ -39,7 +39,7 @@ pub enum Command {
         order: Order,
     },
     Dismiss,
-    /// There is nothing more to come.
+    /// The benchmark is over: stop the workers and exit.
     Finish,
 }
 
@@ -68,7 +68,7 @@ impl Workers {
         }
     }
 
-    /// What goes wrong comes back as news.
+    /// Carries out a command. A failure is reported through the sink, as [`News`].
     pub fn obey(&mut self, command: Command) {
         match command {
             Command::Hire { case } => {
@@ -133,7 +133,7 @@ impl Workers {
             .envs
             .get(case)
             .and_then(|env| env.get("NCCL_DEBUG"));
-        // Profiles set it too, so only the caller's own wish counts.
+        // Echo NCCL's log only if the user set NCCL_DEBUG=INFO, and not if a profile did.
         let echo = level.is_some()
             && std::env::var("NCCL_DEBUG").is_ok_and(|level| level.eq_ignore_ascii_case("info"));
         let sink = self.sink.clone();
@@ -149,7 +149,7 @@ impl Workers {
         Ok(())
     }
 
-    /// A process that is stuck in the driver may never die, and is left behind.
+    /// Kills the workers. One that is stuck in the driver may never die, and is left behind.
     fn dismiss(&mut self) {
         for (child, _) in &self.workers {
             _ = child.lock().expect("it is held only for a call").kill();
@@ -172,7 +172,7 @@ fn end_of(child: &Mutex<Child>) -> Option<End> {
     child.lock().ok()?.try_wait().ok()?.map(End::Exited)
 }
 
-/// Passes on what a worker says, and what matters of the rest of its output.
+/// Forwards a worker's messages, the useful lines of NCCL's log, and finally how the worker ended.
 fn listen(output: PipeReader, child: &Mutex<Child>, echo: bool, tell: impl Fn(Message)) {
     let (mut log, mut warning, mut last_words) = (Log::default(), None, String::new());
     for line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
@@ -183,7 +183,7 @@ fn listen(output: PipeReader, child: &Mutex<Child>, echo: bool, tell: impl Fn(Me
                 code,
                 mut text,
             })) if call.starts_with("nccl") => {
-                // The result's own text only says to turn the log on.
+                // NCCL's error string only says to turn on its log, so add the warning from the log.
                 if let Some(warning) = &warning {
                     text = format!("{}: {warning}", text.split(" (").next().unwrap_or_default());
                 }

@@ -10,7 +10,7 @@ use crate::workload::per_gpu::{Link, Reading};
 const COPIES: u32 = 10;
 const MOST_PINNED: u64 = 256 << 20;
 
-/// Its present link, and the best that it and its slot allow.
+/// The GPU's current PCIe link, and the best that the GPU and its slot allow.
 fn link(nvml: &Nvml, device: &Device) -> Option<(Link, Link)> {
     let gpu = nvml
         .device_by_pci_bus_id(format!("{}.0", device.pci_address))

@@ -1,4 +1,4 @@
-//! The process that is one rank. It does one order at a time, until it is killed.
+//! A worker: the process of one rank. It carries out one order at a time, until it is killed.
 
 mod alone;
 mod collective;
@@ -34,7 +34,7 @@ struct Worker {
     model: Option<Model>,
 }
 
-/// In one write, on a line of its own, since NCCL logs to the same pipe.
+/// Sends a message in a single write and on its own line, because NCCL logs to the same pipe.
 fn say(message: &Message) {
     let line = format!("\n{}\n", json!(message));
     _ = std::io::stdout().write_all(line.as_bytes());

@@ -7,7 +7,7 @@ use crate::ffi::Called;
 use crate::workload::Datatype;
 use crate::workload::ring::{Direction, Exchange, Leg};
 
-/// Accounts for all of this thread's time, so that no pause falls between two legs.
+/// Times legs back to back, so that a pause of this thread always falls within one of them.
 struct Stopwatch {
     start: Instant,
     last_look: Instant,
@@ -59,7 +59,7 @@ impl Rank<'_> {
             Called::Ok(watch.lap())
         };
         let (previous, next) = ((rank + ranks - 1) % ranks, (rank + 1) % ranks);
-        // Were all to turn the same way first, each would wait for the next for good.
+        // Even and odd ranks start with opposite neighbours. Otherwise the ring would deadlock.
         let exchange = |_| match rank % 2 {
             0 => {
                 let with_next = leg(next, Direction::Forward)?;

@@ -17,7 +17,7 @@ const LEARNING_RATE: f32 = 0.2;
 pub struct Model {
     blas: Blas,
     width: u32,
-    /// Both layers', side by side, so that one all-reduce serves them.
+    /// The weights of both layers in one buffer. The gradients match, so one all-reduce covers both.
     weights: Memory,
     gradients: Memory,
     own_batch: Memory,

@@ -1,4 +1,4 @@
-//! Lists of tests, flags and variables: their product, and which of it did best.
+//! Expands lists of tests, flags and variables into every combination, and ranks the results.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -52,12 +52,12 @@ pub struct Case {
     pub test: Test,
     pub flags: Flags,
     pub env: Env,
-    /// What tells it from the other cases of its test.
+    /// The flags and variables that distinguish this case from the others of its test.
     pub label: String,
 }
 
 impl Case {
-    /// The tests that are no collective take only the GPUs and the size from it.
+    /// The case's series. The `gpus` and `training` tests use only its GPU count and size.
     pub fn series(&self) -> Result<Series> {
         match self.test {
             Test::Collective(collective, _) => Series::new(collective, &self.flags),
@@ -146,7 +146,7 @@ pub struct Ranked {
     /// At its largest size, if it ran to its end with the right values.
     pub size_bytes: Option<u64>,
     pub busbw: Option<f64>,
-    /// Of the runs of its collective, where there are several.
+    /// This is the fastest of several runs of the same collective.
     pub best: bool,
 }
 
@@ -170,7 +170,7 @@ impl Ranked {
     }
 }
 
-/// Different collectives are not rivals.
+/// Marks the fastest run of each collective that was run more than once.
 pub fn crown(standings: &mut [Ranked]) {
     for at in 0..standings.len() {
         let own = &standings[at];

@@ -1,7 +1,7 @@
-//! From a node that is slow or wrong to the GPU that makes it so.
+//! Finding the GPU that makes a node slow, or makes it return wrong values.
 //!
-//! Each GPU is tried with its two neighbours in a ring, and alone. It is named if it spoils both
-//! pairs while neither neighbour does.
+//! Each GPU is tested alone, and in a pair with each of its two neighbours in a ring. It is blamed
+//! if both of its pairs are bad, unless the same is true of both neighbours.
 
 use gpuwarden_policy::finding::{Advice, Finding, Remedy, Verdict};
 use gpuwarden_policy::machine::per_gpu::Limits;
@@ -26,14 +26,15 @@ pub struct Diagnosis {
     pub pairs: Vec<Pair>,
 }
 
-/// Two GPUs have no subsets to compare.
+/// The pairs of neighbours to test. With only two GPUs there are none, as there is nothing to compare.
 pub fn pairs(gpus: usize) -> Vec<[usize; 2]> {
     let ring = (0..gpus).map(|first| [first, (first + 1) % gpus]);
     ring.filter(|_| gpus > 2).collect()
 }
 
 impl Diagnosis {
-    /// The GPUs in two bad pairs: those between good neighbours, or failing that all of them.
+    /// The GPUs whose two pairs are both bad, except those between two other such GPUs. Empty if
+    /// every pair is bad.
     fn common_to(&self, is_bad: impl Fn(&Pair) -> bool) -> Vec<usize> {
         let count = self.pairs.len();
         if count != self.gpus.len() || self.pairs.iter().all(&is_bad) {
@@ -54,7 +55,7 @@ impl Diagnosis {
         names.collect::<Vec<_>>().join(" and ")
     }
 
-    /// Adds the GPU to a finding on the whole node.
+    /// Adds the faulty GPU's name, if one stands out, to a finding about the whole node.
     pub fn narrow(&self, mut found: Finding, limits: &Limits) -> Finding {
         let mut alone = per_gpu::judge(&self.gpus, limits);
         alone.sort_by_key(|finding| std::cmp::Reverse((finding.hard, finding.verdict)));
@@ -68,7 +69,7 @@ impl Diagnosis {
             rates().fold(0.0, f64::max),
             rates().fold(f64::MAX, f64::min),
         );
-        // Beside a far slower pair, one that is a little slow only blurs the picture.
+        // If one pair is far slower than the rest, lower the threshold to ignore slightly slow ones.
         let slow_below = (best * FAIR_SHARE).min((best * worst).sqrt());
         let slow = self.common_to(|pair| pair.busbw < slow_below);
         let is_about_values = found.code == "wrong-values";
@@ -89,7 +90,8 @@ impl Diagnosis {
                     advice,
                 )
             }
-            // The same build of NCCL is on every node, and must not drain them all.
+            // If every pair is wrong, NCCL may be at fault. Every node has the same build, so the
+            // failure is made soft, and the drain budget applies.
             _ if is_about_values
                 && !self.pairs.is_empty()
                 && self.pairs.iter().all(|p| p.is_wrong) =>

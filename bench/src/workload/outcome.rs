@@ -18,7 +18,7 @@ pub struct Device {
     pub host: String,
     pub pid: u32,
     pub index: u32,
-    /// Without the function, as in an Xid.
+    /// The PCI address without its function number, as Xid messages print it.
     pub pci_address: String,
     pub model: String,
     pub multiprocessors: u32,
@@ -37,7 +37,7 @@ pub type Versions = BTreeMap<String, String>;
 /// What NCCL's own log gives away.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Log {
-    /// With what it took from /etc/nccl.conf.
+    /// The variables that NCCL reported, including those from /etc/nccl.conf.
     pub env: Env,
     pub remarks: Remarks,
     /// Such as `P2P`, `SHM`, `NET/IB` and `NET/Socket`.
@@ -45,7 +45,7 @@ pub struct Log {
 }
 
 impl Log {
-    /// Says whether the line told anything new.
+    /// Reads one line of the log. Returns whether it told anything new.
     pub fn note(&mut self, line: &str) -> bool {
         if self.remarks.note(line) {
             // A connection's line may also be the first to show a transport.
@@ -76,7 +76,7 @@ impl Log {
     }
 }
 
-/// One placement of a row.
+/// The in-place or the out-of-place half of a row.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Half {
     pub seconds: f64,
@@ -211,7 +211,8 @@ impl Outcome {
         finding.about(self.series.collective.to_string())
     }
 
-    /// NCCL falls back to sockets without a word, and that says nothing of the NICs.
+    /// An error finding if the traffic did not go through the NICs. NCCL silently falls back to
+    /// sockets, and such a run says nothing about the NICs.
     fn bypass(&self) -> Option<Finding> {
         let used = &self.log.transports;
         let other = used

@@ -7,14 +7,14 @@ use gpuwarden_policy::nccl::Collective::*;
 
 use super::{Op, Step};
 
-/// In elements. A prime, so that data which lands a power of two away does not pass.
+/// A tile's length in elements. It is prime, so that data misplaced by a power of two fails the check.
 pub const PERIOD: u64 = 8191;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Pattern {
     pub step: Step,
     pub ranks: u32,
-    /// Differs between rounds, so that what an earlier one left does not pass.
+    /// Changes the data in each round, so that data left from an earlier round fails the check.
     pub round: u32,
 }
 
@@ -68,7 +68,7 @@ impl Pattern {
         }
     }
 
-    /// `count` elements from `from` on: of one rank's input, or with no rank of their reduction.
+    /// `count` elements from index `from` on: of `rank`'s input, or for `None` of the reduced result.
     fn stretch(&self, start: u64, count: u64, rank: Option<u32>, from: u64) -> Stretch {
         let (datatype, mut tile) = (self.step.datatype, Vec::new());
         for index in (from..from + count.min(PERIOD)).map(|index| index % PERIOD) {
@@ -89,7 +89,7 @@ impl Pattern {
         self.stretch(0, self.step.shape(self.ranks).send, Some(rank), 0)
     }
 
-    /// Nothing for a rank that receives nothing.
+    /// The data that `rank` must receive. Empty for a rank that receives nothing.
     pub fn output(&self, rank: u32) -> impl Iterator<Item = Stretch> {
         let (count, root) = (self.step.shape(self.ranks).count, self.step.root);
         let own = u64::from(rank) * count;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Device, median};
 use crate::finding;
 
-/// A GPU under this share of its siblings' median stands out.
+/// A GPU is slow if it is under this share of the median of the GPUs of its model.
 const FAIR_SHARE: f64 = 0.75;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,9 +25,9 @@ pub struct Reading {
     pub memory: f64,
     pub to_device: f64,
     pub to_host: f64,
-    /// Of a trip from the host, across the GPU's memory and back.
+    /// Bytes that changed in a copy from the host, across the GPU's memory and back.
     pub wrong_bytes: u64,
-    /// The best that it was seen at during the copies, and the best that GPU and slot allow.
+    /// The best PCIe link seen during the copies, and the best that the GPU and its slot allow.
     pub link: Option<(Link, Link)>,
 }
 
@@ -83,7 +83,7 @@ fn judge_one(gpu: &Reading, all: &[Reading], limits: &Limits) -> Finding {
         limits.min_memory,
         Verdict::Fail,
     );
-    // A slot with fewer lanes, or on the other socket, is slower by design.
+    // This only warns, because a slot with fewer lanes, or on the other socket, is slower by design.
     let host = slow(
         "copies to or from the host",
         Reading::host_copy,

@@ -1,4 +1,4 @@
-//! The pipelines, what a rank measures in one, and where each delay began.
+//! The straggler test's pipelines: what a rank measures in one, and where each delay began.
 //!
 //! GPU k of every node makes one pipeline, closed into a ring so that each rank has two neighbours.
 
@@ -12,13 +12,14 @@ pub enum Direction {
     Both,
 }
 
-/// A rank's dealings with one neighbour in an exchange, by its own clock.
+/// The part of an exchange that a rank spends on one neighbour, timed by its own clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "[u32; 2]", into = "[u32; 2]")]
 pub struct Leg {
-    /// From the end of the leg before.
+    /// Microseconds since the end of the previous leg.
     pub micros: u32,
-    /// The longest time within it in which the rank's process did not get to look at its GPU.
+    /// The longest stall of the rank's process during the leg, in microseconds between polls of its
+    /// GPU.
     pub paused: u32,
 }
 
@@ -34,7 +35,7 @@ impl From<Leg> for [u32; 2] {
     }
 }
 
-/// The leg with the previous rank, and the one with the next, whichever came first.
+/// The leg with the previous rank, then the leg with the next, regardless of which ran first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Exchange(pub Leg, pub Leg);
 

@@ -54,7 +54,7 @@ pub enum Average {
     Most,
 }
 
-/// One table's work.
+/// The sizes, types and options of one run, which prints one table.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Series {
     pub collective: Collective,
@@ -62,7 +62,7 @@ pub struct Series {
     pub max_bytes: u64,
     pub step_bytes: u64,
     pub step_factor: u64,
-    /// For each task. `None` takes all that it has.
+    /// GPUs per task. `None` uses all that the task has.
     pub gpus: Option<u32>,
     pub iterations: u32,
     pub warm_ups: u32,
@@ -74,7 +74,7 @@ pub struct Series {
     pub checks: u32,
     pub average: Average,
     pub blocking: bool,
-    /// What it asks for that only nccl-tests can do.
+    /// A requested option that only nccl-tests supports, if there is one.
     beyond: Option<String>,
 }
 
@@ -122,7 +122,8 @@ fn number(flags: &Flags, short: char, range: RangeInclusive<i64>, default: i64) 
 }
 
 impl Series {
-    /// nccl-tests takes a misspelt value for its default, so both engines' flags are checked here.
+    /// Validates the flags for both engines, because nccl-tests silently replaces a misspelt value
+    /// with its default.
     pub fn new(collective: Collective, flags: &Flags) -> Result<Series> {
         let count = |short, least, default| {
             Ok::<_, anyhow::Error>(number(flags, short, least..=1_000_000, default)? as u32)
@@ -190,7 +191,7 @@ impl Series {
         Ok(series)
     }
 
-    /// The standard work at one size.
+    /// A series with the default flags and a single size.
     pub fn at(collective: Collective, bytes: u64) -> Series {
         let standard = Series::new(collective, &Flags::new()).expect("the defaults are valid");
         Series {

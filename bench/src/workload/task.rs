@@ -12,7 +12,7 @@ pub struct Task {
     pub id: u32,
     pub count: u32,
     pub nodes: u32,
-    /// Among the tasks that see the same GPUs.
+    /// This task's index among the tasks that see the same GPUs.
     pub local_id: u32,
     pub local_count: u32,
     /// Where task 0 is.
@@ -51,7 +51,8 @@ fn tasks_on(list: &str, mut node: u32) -> Option<u32> {
 }
 
 impl Task {
-    /// A batch script has its job's number of tasks too, but only srun sets the step's.
+    /// Reads srun's variables. It goes by the step's task count, because a batch script also has
+    /// the job's count but is a single process.
     pub fn of(variable: impl Fn(&str) -> Option<String>) -> Result<Task> {
         let text = |name: &str| variable(name).with_context(|| format!("srun has not set {name}"));
         let number = |name: &str| {
@@ -92,7 +93,7 @@ impl Task {
         })
     }
 
-    /// Where task 0 may be listening, below the range that the kernel hands out.
+    /// The ports that task 0 may listen on. They are below the kernel's ephemeral range.
     pub fn ports(&self) -> [u16; 4] {
         let hash = self
             .key

@@ -7,9 +7,9 @@ use super::{Device, Log, Trouble, Versions};
 /// One GPU's account of one step.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Step {
-    /// On its own batch. `None` if that is no finite number.
+    /// The loss on the GPU's own batch. `None` if it is not finite.
     pub loss: Option<f64>,
-    /// Of its forward and backward pass alone, so that waiting for another GPU does not count.
+    /// The time of the forward and backward pass alone, so that waiting for another GPU does not count.
     pub seconds: f64,
     /// Digests of the gradient for a batch that all GPUs share, worked out twice.
     pub shared: [u64; 2],

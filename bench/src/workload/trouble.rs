@@ -25,7 +25,7 @@ pub mod cuda {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Cause {
-    /// Something to install or set, with a finding's code.
+    /// Something must be installed or configured. `code` becomes the finding's code.
     SetUp {
         code: String,
         message: String,
@@ -38,10 +38,10 @@ pub enum Cause {
     },
     /// A job wants the node.
     GaveWay,
-    /// How its process ended.
+    /// The worker's process died. The text says how.
     Crash(String),
     Hang {
-        /// `None` if its process has stopped altogether.
+        /// The library call that hangs. `None` if the worker no longer sends heartbeats.
         call: Option<String>,
         after: Span,
     },
@@ -67,7 +67,7 @@ impl Cause {
         }
     }
 
-    /// No call of ours can bring these about.
+    /// Whether this is an uncorrectable ECC or NVLink error, which no bug in our calls can cause.
     fn is_hardware(&self) -> bool {
         matches!(
             self.cuda_code(),
@@ -75,7 +75,7 @@ impl Cause {
         )
     }
 
-    /// What the library's refusal shows to be wrong with the node, whoever had called it.
+    /// The node fault that this library error shows, if any. It would hit any other program too.
     pub fn node_fault(&self) -> Option<NodeFault> {
         match self {
             _ if self.cuda_code() == Some(cuda::ERROR_SYSTEM_NOT_READY) => {
@@ -86,7 +86,8 @@ impl Cause {
         }
     }
 
-    /// One rank's fault makes NCCL fail on the others. The weightiest cause is the first.
+    /// One rank's fault makes NCCL fail on the others too, so several causes may be reported. The
+    /// one with the highest weight is taken for the root cause.
     pub fn weight(&self) -> u8 {
         match self {
             _ if self.is_hardware() => 5,
@@ -171,7 +172,7 @@ impl Trouble {
         let verdict = if hard { Verdict::Fail } else { Verdict::Error };
         Finding {
             hard,
-            // Whatever a reboot might put right is wrong for every program on the node.
+            // An error whose remedy is a reboot would also stop any other program on the node.
             stops_jobs: !hard && advice.remedy == Remedy::Reboot,
             node: self.node.clone(),
             ..finding(verdict, code, message).diagnose(advice)
@@ -230,12 +231,13 @@ impl Trouble {
     }
 }
 
-/// The call that each rank was last in, of those that have not answered. `None` for a silent one.
+/// For each rank that has not answered, the call that it was last in. `None` if it sends no heartbeat.
 pub struct LastCalls(pub BTreeMap<usize, Option<String>>);
 
 impl LastCalls {
-    /// A collective holds up every rank, so the cause is whichever is not where the others wait.
-    /// `name` describes a rank and gives its node.
+    /// Picks the rank to blame for a hang. One stuck rank blocks all the others in a collective, so
+    /// the culprit is the one that is not where the others wait. `name` describes a rank and gives
+    /// its node.
     pub fn trouble(
         &self,
         asked: usize,

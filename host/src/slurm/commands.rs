@@ -21,14 +21,14 @@ impl Commands<'_> {
         Release::parse(&self.0.run("sinfo", &["--version"]).ok()?)
     }
 
-    /// `scontrol ping`, for the caller to give an environment.
+    /// The `scontrol ping` command, not yet started, so that the caller can set its environment.
     pub fn ping(self) -> Result<Command> {
         let mut ping = self.0.command("scontrol")?;
         ping.arg("ping");
         Ok(ping)
     }
 
-    /// The running controller's.
+    /// The running controller's settings.
     pub fn settings(self) -> Result<Settings> {
         Ok(Settings::shown(&self.show(&["config"])?))
     }
@@ -88,7 +88,8 @@ impl Commands<'_> {
         self.0.run("scancel", args).map(drop)
     }
 
-    /// For root alone, from now on and with no end. A job in it may have other nodes too.
+    /// Creates a maintenance reservation for root, from now on and with no end. A job in it may
+    /// also use nodes outside it.
     pub fn reserve_for_maintenance(self, name: &str, nodes: &str) -> Result<()> {
         let (name, nodes) = (format!("ReservationName={name}"), format!("Nodes={nodes}"));
         let terms = [
@@ -111,12 +112,12 @@ impl Commands<'_> {
             .map(drop)
     }
 
-    /// For the caller to give its arguments, and to start.
+    /// The `srun` command, for the caller to add arguments to and start.
     pub fn srun(self) -> Result<Command> {
         self.0.command("srun")
     }
 
-    /// For a short srun whose failure is an answer, as with `--test-only`.
+    /// Runs a short srun, such as `--test-only`, and returns its output even if it fails.
     pub fn try_srun(self, args: &[&str]) -> Result<Output> {
         self.0.ask("srun", args)
     }

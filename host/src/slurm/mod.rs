@@ -41,7 +41,7 @@ impl Slurm {
         self.sinfo(&[])
     }
 
-    /// It is empty if the node is in no partition.
+    /// This node's entry in sinfo. The result is empty if the node is in no partition.
     pub fn this_node(&self) -> Result<Cluster> {
         self.sinfo(&["-n", &self.node])
     }
@@ -91,12 +91,12 @@ impl Slurm {
         }
     }
 
-    /// Only the record's `apply` calls this and the next.
+    /// Only [`crate::record`] drains and undrains, so that the record always knows of it.
     pub(crate) fn drain(&self, reason: &str) -> Result<()> {
         self.update(&["state=drain", &format!("reason={reason}")])
     }
 
-    /// RESUME would also revive a node that is down.
+    /// Uses UNDRAIN, because RESUME would also return a down node to service.
     pub(crate) fn undrain(&self) -> Result<()> {
         self.update(&["state=undrain"])
     }

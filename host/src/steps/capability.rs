@@ -29,7 +29,7 @@ pub const PROFILER: Kind = Kind("profiler-device");
 /// Tracing what the whole GPU does.
 pub const TRACE: Kind = Kind("trace-device");
 
-/// What the loaded driver offers.
+/// How the loaded driver gives access to the GPU profiling counters.
 pub fn counters() -> Counters {
     let driver = super::modules::read(DRIVER);
     let restricted = driver.and_then(|mut driver| driver.options.remove(RESTRICT_PROFILING));
@@ -97,7 +97,8 @@ impl Kind {
             }
             return self.set_modify(&original.modify);
         }
-        // A file from before a reload can have another driver's number, which nvidia-modprobe corrects.
+        // A device file from before a reload can have a stale major number, which nvidia-modprobe
+        // corrects.
         if original.modify == "1" && (self.modify().as_deref() != Some("0") || !device.exists()) {
             self.set_modify("1")?;
             programs.run(

@@ -1,4 +1,4 @@
-//! DCGM's own use of the profiling counters. It cannot be asked whether that is paused.
+//! Pausing DCGM's use of the profiling counters. DCGM cannot report whether it is paused.
 
 use anyhow::{Result, ensure};
 

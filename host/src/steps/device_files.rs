@@ -50,7 +50,8 @@ pub fn capture() -> Vec<DeviceFile> {
         .collect()
 }
 
-/// CUDA would repair most of them by itself, but not from inside a container.
+/// Recreates the device files. CUDA would repair most of them itself, but cannot from inside a
+/// container.
 pub fn bring_to(files: &[DeviceFile]) -> Result<()> {
     let drivers = drivers();
     for file in files {
@@ -68,7 +69,7 @@ fn renew(file: &DeviceFile, device: u64) -> Result<()> {
         store::remove(path)?;
         path.parent().map(fs::create_dir_all).transpose()?;
         match mknodat(CWD, path, FileType::CharacterDevice, Mode::empty(), device) {
-            // udev or nvidia-modprobe came first.
+            // udev or nvidia-modprobe has just created the file.
             Err(rustix::io::Errno::EXIST) => {}
             made => made?,
         }

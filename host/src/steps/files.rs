@@ -32,7 +32,8 @@ pub fn write(path: &Path, value: &str) -> Result<()> {
     Ok(())
 }
 
-/// One file may accept its value only once another has changed, as a minimum and a maximum do.
+/// Writes the wanted values in two passes, because one file may accept its value only after another
+/// has changed, as with a minimum and a maximum.
 pub fn bring_to(wanted: &BTreeMap<PathBuf, String>) -> Result<()> {
     let pass = || {
         let wrong = wanted

@@ -19,7 +19,7 @@ impl Gpus<'_> {
         Ok(output.stdout)
     }
 
-    /// None where nvidia-smi, with which they would have been made, is not installed.
+    /// Each GPU's settings. Empty if nvidia-smi is not installed, since the settings are made with it.
     pub fn settings(&self) -> Result<Vec<GpuSettings>> {
         if self.0.find("nvidia-smi").is_none() {
             return Ok(Vec::new());
@@ -35,7 +35,8 @@ impl Gpus<'_> {
             || (can_ask && self.query("name")?.lines().any(is_on_grace)))
     }
 
-    /// Fails, too, on GPUs before Hopper and on drivers that lack these fields.
+    /// Fails unless the NVLink fabric is ready. It also fails on GPUs before Hopper, and on drivers
+    /// that lack these fields.
     pub fn require_fabric(&self) -> Result<()> {
         let table = self.query("fabric.state,fabric.status")?;
         match table
@@ -77,12 +78,14 @@ impl Gpus<'_> {
         Ok(corrections)
     }
 
-    /// The driver does not show whether clocks are locked, so nvidia-smi's word has to do.
+    /// Locks the clocks, or unlocks them for `None`. The driver does not report a lock, so the
+    /// result cannot be read back.
     pub fn lock_clocks(&self, megahertz: Option<u32>) -> Result<()> {
         let lock = |mhz| format!("--lock-gpu-clocks={mhz},{mhz}");
         let option = megahertz.map_or("--reset-gpu-clocks".to_owned(), lock);
         let output = self.0.ask("nvidia-smi", &[&option])?;
-        // To nvidia-smi that can be a mere warning. Where there can be no lock, none is left.
+        // nvidia-smi may report "not supported" as a mere warning. That is fine when unlocking,
+        // since such a GPU has no lock.
         let unsupported = output.stdout.contains("not supported");
         ensure!(
             !unsupported || megahertz.is_none(),

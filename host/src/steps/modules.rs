@@ -13,7 +13,8 @@ use crate::command::{Programs, retry};
 use crate::node::{DRIVER_PARAMS, attribute, entries, last_name};
 use crate::{gpu_users, log, store};
 
-/// Any CUDA program loads a missing driver, with the options that modprobe finds in files.
+/// Holds our options during a reload. Any CUDA program may load the missing driver before we do,
+/// and then modprobe takes the options from its config files.
 const DROP_IN: &str = "/run/modprobe.d/zz-gpuwarden.conf";
 const MOST_RELOADS: usize = 4;
 
@@ -37,7 +38,7 @@ pub fn read(name: &str) -> Option<Module> {
     })
 }
 
-/// In loading order.
+/// The module `root` and all that depend on it, in loading order.
 pub fn family(root: &str) -> Vec<Module> {
     fn visit(name: &str, seen: &mut BTreeSet<String>, order: &mut Vec<Module>) {
         if seen.insert(name.to_owned()) {
@@ -57,7 +58,7 @@ fn corrections(wanted: &Module) -> Options {
     read(&wanted.name).map_or(Options::new(), |now| wanted.corrections(&now))
 }
 
-/// The loaded modules that must go for `target` to come about.
+/// The loaded modules that must be unloaded to get the options in `target`.
 pub fn to_unload(target: &[Module]) -> Vec<String> {
     let wrong = target.iter().filter(|m| !corrections(m).is_empty());
     with_dependants(wrong.map(|module| &module.name))
@@ -108,7 +109,8 @@ pub struct Modules<'a> {
 }
 
 impl Modules<'_> {
-    /// `make_way` is told which modules are about to be unloaded. Returns whether any was loaded.
+    /// Reloads modules until they match `target`, and returns whether any was loaded. `make_way` is
+    /// called first with the modules that are about to be unloaded.
     pub fn bring_to(&self, target: &[Module], make_way: &MakeWay) -> Result<bool> {
         let was_interrupted = Path::new(DROP_IN).exists();
         if was_interrupted {
@@ -133,7 +135,8 @@ impl Modules<'_> {
         Ok(reloaded)
     }
 
-    /// udev loads modules that the node may not have had. Unlike modprobe, rmmod takes no other along.
+    /// Unloads the modules that udev has added and the node did not have before. It uses rmmod,
+    /// because `modprobe -r` would also remove their dependencies.
     fn remove_extras(&self, target: &[Module]) {
         let loaded = with_dependants(target.first().map(|root| &root.name));
         for name in loaded.iter().rev() {
@@ -192,11 +195,11 @@ impl Modules<'_> {
             .try_for_each(|root| self.unload(root, try_again))
     }
 
-    /// Never with force, which can crash the node.
+    /// Unloads a module and its dependants. It never forces an unload, which can crash the node.
     fn unload(&self, root: &str, after_failure: impl Fn()) -> Result<()> {
         let attempt = || {
-            // modprobe also removes what a module was the last user of, and by then a client may
-            // have loaded that again.
+            // Skip a module that has gone or changed: `modprobe -r` also removes unused
+            // dependencies, and a CUDA program may have loaded one of them again since.
             for module in family(root).iter().rev() {
                 if read(&module.name).as_ref() == Some(module) {
                     self.programs.run("modprobe", &["-r", &module.name])?;
@@ -237,7 +240,8 @@ impl Modules<'_> {
     }
 }
 
-/// A full /run must not stop a restore, which still reads its result back.
+/// A failed write is only logged: a full /run must not stop a restore, which verifies its result
+/// anyway.
 fn write_drop_in(modules: &[Module]) {
     let mut text = String::new();
     for Module { name, options } in modules {

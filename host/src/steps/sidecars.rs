@@ -6,7 +6,7 @@ use gpuwarden_policy::lease::{Sidecar, Was};
 use super::units::Units;
 use crate::command::{Programs, retry};
 
-/// Without the optional ones that this node lacks.
+/// The sidecars that are installed on this node. A missing one is an error unless it is optional.
 pub fn installed(programs: &Programs, sidecars: &[Sidecar]) -> Result<Vec<Sidecar>> {
     let mut installed = Vec::new();
     for sidecar in sidecars {
@@ -23,12 +23,12 @@ pub fn installed(programs: &Programs, sidecars: &[Sidecar]) -> Result<Vec<Sideca
     Ok(installed)
 }
 
-/// One that is active already is shared.
+/// Starts a sidecar and waits until it is ready. If it is already running, the jobs share it.
 pub fn start(programs: &Programs, sidecar: &Sidecar) -> Result<()> {
     let (units, unit) = (Units(programs), &*sidecar.unit);
     let mut sidecar = sidecar.clone();
     match units.states(&[unit])?[0] {
-        // Its first lines may have left the journal long ago.
+        // Its ready message may have been rotated out of the journal long ago.
         Was::Active => sidecar.ready_log = None,
         _ => units.start(unit)?,
     }

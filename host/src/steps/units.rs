@@ -17,7 +17,7 @@ fn classify(state: &str) -> Was {
 }
 
 impl Units<'_> {
-    /// systemd's word for each. On a node without systemd nothing runs.
+    /// What `systemctl is-active` prints for each unit. Without systemd, every unit is inactive.
     pub fn words(&self, units: &[&str]) -> Result<Vec<String>> {
         if units.is_empty() || self.0.find("systemctl").is_none() {
             return Ok(vec!["inactive".to_owned(); units.len()]);
@@ -52,7 +52,7 @@ impl Units<'_> {
         Ok(self.0.find("systemctl").is_some() && self.property(unit, "LoadState")? == "loaded")
     }
 
-    /// Those that have not stopped.
+    /// The units that are active, starting or still stopping.
     pub fn running<'a>(&self, units: &[&'a str]) -> Result<Vec<&'a str>> {
         let all = units.iter().zip(self.words(units)?);
         let left =
@@ -60,7 +60,7 @@ impl Units<'_> {
         Ok(left.map(|(unit, _)| *unit).collect())
     }
 
-    /// Stops those that have not stopped, last first.
+    /// Stops the units that are running, in reverse order.
     pub fn stop(&self, units: &[&str]) -> Result<()> {
         let running = self.running(units)?;
         for unit in running.iter().rev() {

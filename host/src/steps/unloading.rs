@@ -1,4 +1,4 @@
-//! Finding out that NVIDIA's modules cannot be unloaded, before a service is stopped in vain.
+//! Checks that NVIDIA's modules can be unloaded, so that no service is stopped in vain.
 //!
 //! A fabric manager that restarts with no GPU reset in between can leave NVLS broken.
 
@@ -29,7 +29,8 @@ impl Unloading<'_> {
         self.wait(|| self.require_no_stranger(&running))
     }
 
-    /// Stops `units`, last first. The fabric manager stays if the unloading would fail without it too.
+    /// Stops `units` in reverse order. The fabric manager is left running if something else would
+    /// block the unload anyway.
     pub fn make_way(&self, units: &[&str]) -> Result<()> {
         let systemd = Units(self.programs);
         let manager = units.iter().position(|unit| *unit == FABRIC_MANAGER);
@@ -71,7 +72,8 @@ impl Unloading<'_> {
         Ok(())
     }
 
-    /// The console may have nvidia_drm, or an RDMA program nvidia_peermem, with no file of NVIDIA's open.
+    /// Fails if a module is in use without an open device file, as nvidia_drm is by the console or
+    /// nvidia_peermem by an RDMA program.
     fn require_no_unseen_user(&self) -> Result<()> {
         for name in self.modules {
             ensure!(

@@ -1,4 +1,4 @@
-//! The TOML parser's complaints, in an administrator's words.
+//! Rewords the TOML parser's errors for an administrator.
 
 use crate::text::{nearest, one_line};
 

@@ -17,7 +17,7 @@ const CONFIRM_AFTER: Span = Span::secs(60);
 pub struct DrainSettings {
     pub dry_run: bool,
     pub max_nodes: Budget,
-    /// How long a soft failure of a passive check must last.
+    /// How long a soft failure of a passive check must last before the node is drained.
     pub confirm_after: Span,
     /// The same for a failure whose cause is not known, such as a driver that does not answer.
     pub confirm_unknown_after: Option<Span>,
@@ -25,7 +25,7 @@ pub struct DrainSettings {
     pub confirm_peer_after: Option<Span>,
     /// Failures that only warn.
     pub warn_only: Vec<Selector>,
-    /// Warnings that are soft failures.
+    /// Warnings that count as soft failures.
     #[serde(deserialize_with = "promotions")]
     pub fail_on: Vec<Selector>,
     pub auto_undrain: bool,
@@ -56,8 +56,9 @@ impl Default for DrainSettings {
 }
 
 impl DrainSettings {
-    /// Stalls often end by themselves, so they must last longer. A site that has chosen its own
-    /// `confirm_after` gets that for every failure, unless it sets the other keys too.
+    /// How long a failure must last before a drain. Failures with an unknown or remote cause often
+    /// end by themselves, so they get longer. If the site has changed `confirm_after`, that applies
+    /// to them too, unless it also sets their own keys.
     pub fn confirmation_time(&self, cause: Cause) -> Span {
         let (own, usual) = match cause {
             Cause::Unknown => (self.confirm_unknown_after, Span::secs(5 * 60)),
@@ -89,7 +90,8 @@ impl DrainSettings {
     }
 }
 
-/// The log's warnings include ones that any user can cause, so they are promoted one by one.
+/// Parses `fail_on`, and rejects the kernel log there. Any user can cause some of its warnings, so
+/// they must be made failures one code at a time, in `kernel_log.codes`.
 fn promotions<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Selector>, D::Error> {
     let selectors = Vec::<Selector>::deserialize(input)?;
     match selectors.iter().any(|s| s.check == Check::KernelLog) {
@@ -105,7 +107,7 @@ fn promotions<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Selector>, D::E
 pub enum Budget {
     Nodes(usize),
     Percent(f64),
-    /// 5%, and three nodes in a small cluster.
+    /// 5% of the cluster, but at least three nodes.
     #[default]
     Standard,
 }

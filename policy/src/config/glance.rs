@@ -1,9 +1,9 @@
-//! What a config file's text shows without being parsed.
+//! Quick text searches of a config file, which let the prolog skip parsing it for most jobs.
 
 use super::Source;
 use crate::machine::Catalog;
 
-/// It catches most misspellings of `constraints` too.
+/// The start of `constraints`. Searching for only this much also finds most misspellings.
 const STEM: &str = "constr";
 
 impl Source {

@@ -14,7 +14,7 @@ use crate::finding::Check;
 use crate::hostlist;
 use crate::machine::Catalog;
 
-/// The keys whose faults show only after parsing, with their places in the file.
+/// The file positions of the keys that are validated after parsing, so that errors have a line.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Places {
@@ -44,7 +44,7 @@ pub struct Layers<'a> {
 /// One `[nodes."HOSTLIST"]` table.
 pub struct NodeSection {
     pub hosts: String,
-    /// Its file's index.
+    /// The index of the config file that it came from.
     pub source: usize,
     offset: usize,
     pub table: Table,
@@ -104,7 +104,7 @@ impl<'a> Layers<'a> {
         })
     }
 
-    /// It fails on any section's malformed hostlist.
+    /// The sections that match `node`. A malformed hostlist in any section is an error.
     pub fn sections_of(&self, node: &str) -> Result<Vec<&NodeSection>> {
         let mut own = Vec::new();
         for section in &self.sections {
@@ -124,7 +124,7 @@ impl<'a> Layers<'a> {
         merged
     }
 
-    /// For a node that has these sections. Each error begins with the key that it is about.
+    /// The config of a node that these sections match. Each error begins with the key that it is about.
     pub fn config(&self, sections: &[&NodeSection]) -> Result<Config> {
         let merged = self.merged(sections);
         let loopback = merged
@@ -146,7 +146,7 @@ impl<'a> Layers<'a> {
     }
 }
 
-/// Those at the top of a file, and those in its sections for nodes.
+/// Checks the sections at the top level of a file, and those inside its `[nodes]` tables.
 fn check_sections(root: &Spanned<DeValue>, kinds: &[SectionKind]) -> Result<(), toml::de::Error> {
     let nodes = root
         .get_ref()

@@ -1,6 +1,6 @@
 //! The config: its files and layers, and the sections that every program needs.
 //!
-//! A check's own section lies with the check, and is a [`Section`].
+//! Each check defines its own section in its own crate, as a [`Section`].
 
 mod diagnosis;
 mod drain;
@@ -38,7 +38,7 @@ pub struct Config {
 }
 
 impl Config {
-    /// It panics for a section that the config was not read with, which is a bug in the program.
+    /// Panics if the section was not passed to [`Config::resolve`], which is a bug in the program.
     pub fn get<T: Section>(&self) -> &T {
         self.sections.get()
     }
@@ -62,7 +62,7 @@ impl Config {
     }
 }
 
-/// It is serialized only to list its defaults, so keys that have none are passed over.
+/// The top-level keys. They are serialized only to list the defaults, so keys without one are skipped.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[allow(
@@ -111,7 +111,7 @@ impl Settings {
         Constraint::offered(self.constraints.clone())
     }
 
-    /// Those that `job` asks for.
+    /// The enabled constraints that `job` asks for.
     pub fn constraints_of(&self, job: &Job) -> Result<BTreeMap<String, Constraint>> {
         let mut asked = BTreeMap::new();
         for (name, constraint) in self.offered_constraints() {

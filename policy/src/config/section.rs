@@ -1,4 +1,4 @@
-//! The sections of the config that belong to a check or a command, and so to another crate.
+//! Config sections that are defined in another crate, beside the check or command that uses them.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use toml::{Spanned, Table};
 pub trait Section: Default + DeserializeOwned + Any + Send + Sync {
     const KEY: &str;
 
-    /// For what shows only once the files are merged. The error begins with the key that it is about.
+    /// Checks what can be checked only after the files are merged. An error must begin with its key.
     fn validate(&self) -> Result<()> {
         Ok(())
     }
@@ -19,13 +19,14 @@ pub trait Section: Default + DeserializeOwned + Any + Send + Sync {
 
 type Parsed = Arc<dyn Any + Send + Sync>;
 
-/// How to read one [`Section`]. A program passes those that it needs to [`Config::resolve`](super::Config::resolve).
+/// How to read one [`Section`]. A program passes those that it needs to
+/// [`Config::resolve`](super::Config::resolve).
 #[derive(Clone, Copy)]
 pub struct SectionKind {
     pub(super) key: &'static str,
-    /// Parses it as it stands in one file, so that an error has a line.
+    /// Parses the section from a single file, so that an error can give a line number.
     pub(super) check: fn(Spanned<DeValue>) -> Result<(), toml::de::Error>,
-    /// The flag asks for [`Section::validate`] too.
+    /// Parses the merged section. If the flag is true, it also calls [`Section::validate`].
     parse: fn(&Table, bool) -> Result<Parsed>,
 }
 

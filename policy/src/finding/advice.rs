@@ -1,4 +1,4 @@
-//! Whose fault a finding is, and what puts it right.
+//! The cause of a finding, and its remedy.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,4 +1,4 @@
-//! What every check yields, and all that the drain policy and the reports consume.
+//! Findings: the results of checks, and the only input of the drain policy and the reports.
 
 mod advice;
 mod check;
@@ -34,7 +34,7 @@ impl Verdict {
         verdicts.max().unwrap_or(Verdict::Skip)
     }
 
-    /// Nagios's codes.
+    /// The exit code, by the convention of Nagios plugins.
     pub fn exit_code(self) -> u8 {
         match self {
             Verdict::Pass | Verdict::Skip => 0,
@@ -82,7 +82,8 @@ pub struct Finding {
     /// is exempt from the drain budget.
     #[serde(default)]
     pub hard: bool,
-    /// It happened once and cannot be measured again, so it counts at once. Its remedy closes it.
+    /// A one-off event that cannot be measured again, so it needs no confirmation. The fault stays
+    /// open until its remedy has been applied.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub event: bool,
     /// The log that the finding came from.
@@ -136,7 +137,7 @@ impl Finding {
         self
     }
 
-    /// Gives it its advice, with the cause and the remedy.
+    /// Sets the advice, together with the cause and the remedy.
     pub fn diagnose<'a>(mut self, advice: impl Into<Advice<'a>>) -> Finding {
         let advice = advice.into();
         (self.cause, self.remedy) = (advice.cause, advice.remedy);
@@ -157,7 +158,8 @@ impl Finding {
         self
     }
 
-    /// Variables other than NCCL's may hold a secret, and are left out.
+    /// Records the library versions and NCCL's variables. Other variables may hold a secret, and
+    /// are left out.
     pub fn under(
         mut self,
         versions: &BTreeMap<String, String>,
@@ -182,7 +184,7 @@ impl Finding {
         self
     }
 
-    /// What is measured as one: a check, or one of the site's commands, as `command:NAME`.
+    /// The name under which results are tracked: the check, or `command:NAME` for a site's command.
     pub fn source(&self) -> String {
         match self.check == Check::Command.name() && !self.subject.is_empty() {
             true => format!("{}:{}", self.check, self.subject),
@@ -190,7 +192,7 @@ impl Finding {
         }
     }
 
-    /// Their figures may differ.
+    /// Whether both have the same check, code and subject. Their messages and figures may differ.
     pub fn is_same_fault(&self, other: &Finding) -> bool {
         (&self.check, &self.code, &self.subject) == (&other.check, &other.code, &other.subject)
     }
@@ -200,13 +202,14 @@ impl Finding {
         ["no-gpu", "one-rank", MIG, "no-networks"].contains(&&*self.code)
     }
 
-    /// A benchmark that has no limit has still run, and checked its data.
+    /// Whether the check measured anything. A benchmark that skips for lack of a limit counts,
+    /// because it still ran and checked its data.
     pub fn has_measured(&self) -> bool {
         !matches!(self.verdict, Verdict::Skip | Verdict::Error)
             || (self.verdict == Verdict::Skip && self.code == "no-limit")
     }
 
-    /// The check got as far as it can on this node.
+    /// Whether the check measured something, or found that it does not apply to this node.
     pub fn is_result(&self) -> bool {
         self.has_measured() || (self.verdict == Verdict::Skip && self.does_not_apply())
     }

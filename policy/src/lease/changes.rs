@@ -39,9 +39,9 @@ pub struct CommandPair {
 #[serde(deny_unknown_fields)]
 pub struct Sidecar {
     pub unit: UnitName,
-    /// It is ready once this succeeds.
+    /// The service is ready once this command succeeds.
     pub ready_command: Option<Argv>,
-    /// It is ready once it has logged this.
+    /// The service is ready once it has logged this text.
     pub ready_log: Option<String>,
     /// Jobs run without it where the unit is not installed.
     #[serde(default)]
@@ -83,7 +83,7 @@ impl Changes {
         add_new(&mut self.sidecars, &other.sidecars);
     }
 
-    /// Requires that nothing is given two values.
+    /// Fails if the two sets of changes give the same setting different values.
     pub fn require_agreement(&self, other: &Changes) -> Result<()> {
         let others: BTreeMap<String, String> = other.assignments().collect();
         for (subject, value) in self.assignments() {

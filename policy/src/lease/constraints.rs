@@ -17,7 +17,7 @@ use crate::values::UnitName;
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Constraint {
-    /// Off, the name is a feature like any other.
+    /// When false, gpuwarden treats the name as an ordinary Slurm feature.
     enabled: Option<bool>,
     pub whole_node: Option<bool>,
     users: Option<Vec<String>>,
@@ -38,13 +38,13 @@ pub struct Constraint {
 }
 
 impl Constraint {
-    /// The site's and the built-in ones, as far as they are enabled.
+    /// The enabled constraints, both the site's and the built-in ones.
     pub(crate) fn offered(mut all: BTreeMap<String, Constraint>) -> BTreeMap<String, Constraint> {
         for name in BUILT_IN {
             all.entry(name.to_owned()).or_default();
         }
         all.entry(PERF.to_owned()).and_modify(|perf| {
-            // Enough for system-wide and uncore events, and still no raw tracepoints.
+            // Level 0 allows system-wide and uncore events, but not raw tracepoints.
             perf.sysctl
                 .entry("/proc/sys/kernel/perf_event_paranoid".into())
                 .or_insert("0".into());
@@ -81,7 +81,7 @@ impl Constraint {
         Ok(())
     }
 
-    /// Paths may still hold wildcards.
+    /// The changes that this constraint makes. Its sysfs paths may still hold wildcards.
     pub(crate) fn changes(&self) -> Changes {
         Changes {
             files: self
@@ -115,7 +115,7 @@ impl Constraint {
     }
 }
 
-/// A table's values under their dotted names, as TOML splits a name that is not in quotes.
+/// Flattens nested tables into dotted names, because TOML splits an unquoted name at its dots.
 fn flatten<E: de::Error>(table: Table) -> Result<Vec<(String, String)>, E> {
     let mut flat = Vec::new();
     for (key, value) in table {

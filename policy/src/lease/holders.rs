@@ -12,7 +12,7 @@ pub enum Origin {
 }
 
 impl Origin {
-    /// From the text of /proc/PID/cgroup, and that of the first process.
+    /// Reads the text of /proc/PID/cgroup. `of_init` is the same file of PID 1.
     pub fn of(cgroups: &str, of_init: &str) -> Origin {
         let path = systemd_path(cgroups);
         let unit = unit_in(path);
@@ -45,15 +45,16 @@ fn systemd_path(cgroups: &str) -> &str {
     cgroups.lines().find_map(path).unwrap_or_default()
 }
 
-/// Whatever lies below a unit is that unit's to name.
+/// The outermost unit in a cgroup path. Deeper names are ignored, as a unit can choose them freely.
 fn unit_in(path: &str) -> Option<&str> {
     path.split('/')
         .skip(1)
         .find(|part| !part.ends_with(".slice"))
 }
 
-/// The holders that stopping the `running` units will not end. While one of those units shows no
-/// holder of its own, any holder of unknown origin may be its container.
+/// The processes that will still hold the driver after the `running` units are stopped. If one of
+/// those units has no visible holder, a process of unknown origin may be its container, and so is
+/// not counted.
 pub fn strangers<'a, Holder>(
     holders: &'a [Holder],
     origin: impl Fn(&Holder) -> &Origin,

@@ -1,4 +1,4 @@
-//! Who has changed what on a node, and how to put it back.
+//! Leases: which job has changed which node settings, and how to restore them.
 
 mod changes;
 pub mod constraints;
@@ -22,12 +22,13 @@ use crate::values::{Paths, UnitName};
 
 pub const CHECK: &str = "leases";
 
-/// The undo record, and all that a restore needs: the config may change or break meanwhile.
+/// The undo record. It holds all that a restore needs, because the config may change or break while
+/// a job runs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ledger {
-    /// The node's name in Slurm, which only the hooks are told.
+    /// The node's name in Slurm. It is stored because slurmd gives it only to the hooks.
     pub node: String,
-    /// Every lease whose changes may be in effect, be it current or not.
+    /// Every lease whose changes may be in effect, including those of jobs that have ended.
     pub leases: Vec<Lease>,
     /// Units that did not start again after a lease. The health check goes on trying.
     pub still_down: Vec<UnitName>,
@@ -81,13 +82,13 @@ impl Lease {
         }
     }
 
-    /// Whether it is over, as the prolog of another run finds it. `on_node` holds the jobs that
-    /// the controller has on the node, if it could be asked.
+    /// Whether this lease's job has ended, as judged by the prolog of an arriving job. `on_node`
+    /// holds the jobs that the controller lists on the node, or `None` if it could not be asked.
     pub fn is_stale_for(&self, arriving: &Job, on_node: Option<&BTreeSet<u32>>) -> bool {
         match on_node {
             _ if self.job.id == arriving.run.id => true,
             Some(jobs) => !jobs.contains(&self.job.id),
-            // Slurm gives away what the holder had only once the holder has ended.
+            // Slurm would not start a job on resources that this lease's job still held.
             None => self.excludes(arriving),
         }
     }

@@ -20,7 +20,7 @@ pub struct Nvperf {
     pub timeout: Span,
     /// How long to wait for other processes to let go of the driver.
     pub busy_timeout: Span,
-    /// The lock that the site keeps on the GPU clocks, in MHz.
+    /// The frequency at which the site normally locks the GPU clocks, in MHz.
     #[serde(deserialize_with = "megahertz")]
     pub locked_clocks: Option<u32>,
 }
@@ -55,11 +55,11 @@ impl Nvperf {
     }
 }
 
-/// How counters that are closed get opened.
+/// How to give a job the GPU profiling counters where the driver restricts them to root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Method {
-    /// By the capability where the driver has it.
+    /// Use the driver's `profiler-device` capability if it has one, and otherwise reload the driver.
     Auto,
     Capability,
     Reload,

@@ -17,15 +17,15 @@ pub struct Original {
     pub files: BTreeMap<PathBuf, String>,
     /// In starting order.
     pub units: Vec<Unit>,
-    /// Under a module's name, it and all that depend on it, in loading order.
+    /// For each module's name: that module and all that depend on it, in loading order.
     pub modules: BTreeMap<String, Vec<Module>>,
     pub driver: Option<Driver>,
     pub gpus: Option<Vec<GpuSettings>>,
-    /// The site's own lock, by its config, as the driver does not show one.
+    /// The site's usual clock lock. It comes from the config, because the driver does not report it.
     pub locked_clocks_mhz: Option<u32>,
-    /// `profiler-device`.
+    /// The original state of the driver's `profiler-device` capability.
     pub capability: Option<Capability>,
-    /// `trace-device`, where the driver has it.
+    /// The same for `trace-device`, where the driver has it.
     pub trace_capability: Option<Capability>,
 }
 
@@ -39,9 +39,9 @@ pub struct Unit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
-    /// It holds the driver, and the GPUs may not work without it.
+    /// The unit keeps the driver open, and the GPUs may not work without it.
     Service,
-    /// It holds the driver, and starts once the GPUs work.
+    /// A monitoring unit that keeps the driver open. It is started once the GPUs work.
     Collector,
     Other,
 }
@@ -55,7 +55,8 @@ pub enum Was {
     Inactive,
 }
 
-/// What a reload of the NVIDIA driver, or a stop of its services, disturbs beside GPU settings.
+/// The state, other than GPU settings, that is lost when the NVIDIA driver is reloaded or its
+/// services are stopped.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Driver {
     /// The GPUs had joined an NVLink fabric.
@@ -78,7 +79,7 @@ pub struct DeviceFile {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Capability {
     pub device: PathBuf,
-    /// `DeviceFileModify`.
+    /// The value of `DeviceFileModify` in the capability's file under /proc.
     pub modify: String,
     /// `None` if the device file did not exist.
     pub acl: Option<Acl>,
@@ -123,7 +124,7 @@ impl Original {
                 .is_some()
     }
 
-    /// A family of modules with `changes` made.
+    /// The module `root` and its dependants, with the options from `changes` applied.
     pub fn modules_with(&self, root: &str, changes: &Changes) -> Vec<Module> {
         let mut family = self.modules.get(root).cloned().unwrap_or_default();
         for module in &mut family {

@@ -21,10 +21,10 @@ pub enum Share {
     Exclusive,
 }
 
-/// What the loaded driver offers.
+/// How the loaded driver gives access to the GPU profiling counters.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counters {
-    /// The site leaves them open to all.
+    /// The site leaves the counters open to all users.
     pub open: bool,
     /// The driver has the `profiler-device` capability.
     pub grantable: bool,
@@ -73,7 +73,7 @@ impl Request {
         self.add(name, &changes, share)
     }
 
-    /// nvperf's own steps, by the gentlest means that the node offers.
+    /// Adds the changes that open the profiling counters, by the least disruptive method available.
     pub fn add_counters(&mut self, job: &Job, settings: &Nvperf, counters: Counters) -> Result<()> {
         let mut changes = Changes {
             puppet_marker: true,
@@ -125,7 +125,8 @@ impl Request {
         Ok(())
     }
 
-    /// `ask` calls the controller, where the job's variables leave the answer open.
+    /// Fails unless the job holds enough of the node. `ask` queries the controller, and is called
+    /// only if the job's environment does not settle the question.
     pub fn require_share(
         &self,
         job: &Job,
@@ -146,7 +147,8 @@ impl Request {
         let mut shares_gpus = false;
         if has_enough || job.exclusive.is_none() {
             let listing = ask().context("cannot tell how much of the node the job holds")?;
-            // From Slurm 26.05 squeue says the same of a job that shares its node.
+            // Prefer the environment: from Slurm 26.05, squeue shows OverSubscribe=NO for a job
+            // that shares its node too.
             let is_exclusive = job.exclusive.unwrap_or(listing.is_exclusive);
             if is_exclusive || (has_enough && !listing.shares_gpus) {
                 return Ok(());

@@ -51,8 +51,8 @@ pub struct Profile {
     per_gpu: Option<per_gpu::Limits>,
 }
 
-/// `None` stands for the built-in profiles alone. Parsing them is a tenth of a quick health check,
-/// so that waits until one is needed.
+/// The machine profiles. `None` means the built-in ones alone, which are parsed on first use
+/// because that takes a tenth of a quick health check's time.
 #[derive(Clone, Debug)]
 pub struct Catalog(Option<Vec<Machine>>);
 
@@ -72,7 +72,8 @@ static PARSED: LazyLock<Vec<Machine>> = LazyLock::new(|| {
 });
 
 impl Catalog {
-    /// Every name for a built-in profile that has sidecars. They apply only where it is named.
+    /// The names and aliases of the built-in profiles that have sidecars. Those sidecars run only
+    /// where the config names the profile.
     pub const BUILT_IN_WITH_SIDECARS: [&str; 1] = ["a3-megagpu-8g"];
 
     pub fn built_in() -> Catalog {
@@ -103,7 +104,7 @@ impl Catalog {
         self.all().iter().rfind(fits)
     }
 
-    /// Like [`detect`](Self::detect), among the profiles that only describe hardware too.
+    /// Like [`detect`](Self::detect), but it also considers the `hardware_only` profiles.
     pub fn identify(&self, hardware: &Hardware) -> Option<&Machine> {
         self.all()
             .iter()

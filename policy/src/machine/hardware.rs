@@ -1,4 +1,4 @@
-//! What a node is made of, and how a memory of that outlasts the loss of a part.
+//! A node's hardware, remembered so that a part which disappears is noticed as missing.
 
 use serde::{Deserialize, Serialize};
 
@@ -17,14 +17,14 @@ pub struct Hardware {
 /// A network interface or an RDMA device. One adapter may show as both.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Nic {
-    /// On its bus. Unlike its name, this does not shift when another adapter is missing.
+    /// The bus address. Unlike the device name, it does not shift when another adapter is missing.
     pub address: String,
     pub rdma: bool,
     pub device: String,
 }
 
 impl Nic {
-    /// One with no hardware of its own, which only its name tells from the next.
+    /// A virtual device, such as a bond. It has no bus address, so its name identifies it.
     pub fn without_hardware(device: &str, rdma: bool) -> Nic {
         Nic {
             address: format!("virtual:{device}"),
@@ -41,8 +41,8 @@ impl Nic {
 impl Hardware {
     pub const FORMAT: u32 = 1;
 
-    /// What to remember, now that the node shows `seen`: more or other parts are learnt, and
-    /// missing ones are not forgotten.
+    /// The hardware to remember, given that the node now shows `seen`. Added and replaced parts are
+    /// recorded, and missing ones are kept.
     pub fn updated(&self, seen: Hardware) -> Hardware {
         if (&self.product_name, &self.vendor) != (&seen.product_name, &seen.vendor) {
             return seen;

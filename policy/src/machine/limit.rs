@@ -13,7 +13,7 @@ use crate::units::{Rate, Size};
 #[serde(deny_unknown_fields)]
 pub struct Limit {
     pub collective: Collective,
-    /// With one rank on every GPU of each.
+    /// The number of nodes in the run, with one rank on every GPU.
     #[serde(default = "one")]
     pub nodes: u32,
     /// The size to measure. The limit holds from here up.
@@ -27,7 +27,7 @@ pub struct Limit {
     /// The variables that a run must have had.
     #[serde(default, deserialize_with = "env::deserialize")]
     pub env: Env,
-    /// Decisive variables that make no difference to this limit.
+    /// Variables from [`DECISIVE`] that make no difference to this limit.
     #[serde(default)]
     pub ignore_env: Vec<String>,
     /// Worked out from other figures, and not published for this machine.
@@ -54,7 +54,7 @@ impl Limit {
             .map(str::to_owned)
     }
 
-    /// As a config has it.
+    /// The limit as it is written in a config file.
     pub fn written(&self) -> Table {
         let rate = |rate: Rate| Value::from(format!("{}GB/s", rate.0));
         let keys = [

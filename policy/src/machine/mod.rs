@@ -34,7 +34,7 @@ pub struct Machine {
     pub per_gpu: per_gpu::Limits,
 }
 
-/// Present when a node with the profile's GPUs may be taken for this machine.
+/// How to recognise this machine, besides by its GPUs. A profile without it is never detected.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Detect {
@@ -44,8 +44,9 @@ pub struct Detect {
     pub vendor: Option<String>,
     /// The node must also have every data network of the profile.
     pub networks: bool,
-    /// Detection gives the passive checks the profile's GPUs and networks, and no more. Its
-    /// environment and sidecars need software that a node may lack, so they wait for `machine`.
+    /// A detected node gets only the profile's GPUs and networks, for the passive checks. The
+    /// environment and sidecars need software that a node may lack, so they apply only if `machine`
+    /// names the profile.
     pub hardware_only: bool,
 }
 
@@ -57,7 +58,7 @@ pub struct Network {
     pub role: Role,
     /// The interface or RDMA device on the host.
     pub device: Option<String>,
-    /// What its port must run at.
+    /// The rate that its port must run at.
     pub rate: Option<Rate>,
 }
 
@@ -77,7 +78,8 @@ impl Machine {
         self.gpu_models.is_empty() || self.gpu_models.iter().any(|own| plain(own) == plain(model))
     }
 
-    /// A wrong `machine` line would otherwise drain every healthy node that it covers.
+    /// An error finding if this profile does not list the GPU model. Without it, a wrong `machine`
+    /// line would drain every healthy node that it covers.
     pub fn mismatch(&self, gpu_model: &str) -> Option<Finding> {
         let message = format!("ran on {gpu_model}, which {} does not have", self.name);
         let advice =
@@ -119,8 +121,8 @@ impl Machine {
         networks.filter(|network| network.role == Role::Data)
     }
 
-    /// The name of the data network that serves a GPU, where they are listed in the GPUs' order
-    /// and share them evenly.
+    /// The name of the data network that serves a GPU. It assumes that the networks are listed in
+    /// the GPUs' order, and gives `None` unless they divide evenly among the GPUs.
     pub fn network_of(&self, gpu: u32) -> Option<String> {
         let names: Vec<&str> = self.data_networks().map(|network| &*network.name).collect();
         let (gpu, gpus, count) = (gpu as usize, self.gpus as usize, names.len());
@@ -129,7 +131,7 @@ impl Machine {
         is_even.then(|| names[gpu * count / gpus..((gpu + 1) * count).div_ceil(gpus)].join("+"))
     }
 
-    /// Whether a node that is taken for it gets its environment, limits and sidecars.
+    /// Whether a node detected as this machine gets its environment, limits and sidecars.
     pub fn applies_when_detected(&self) -> bool {
         self.detect.as_ref().is_some_and(|d| !d.hardware_only)
     }

@@ -1,4 +1,4 @@
-//! Which of a node's adapters a profile's networks are.
+//! Matching a profile's networks to a node's adapters.
 
 use super::{Machine, Network, Nic};
 

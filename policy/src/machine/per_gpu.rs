@@ -9,6 +9,6 @@ use crate::units::{Rate, Span};
 pub struct Limits {
     pub min_memory: Option<Rate>,
     pub min_host_copy: Option<Rate>,
-    /// Of the built-in training check.
+    /// The longest that a step of the built-in training check may take.
     pub max_step_time: Option<Span>,
 }

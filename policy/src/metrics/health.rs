@@ -7,7 +7,7 @@ use crate::config::DrainSettings;
 use crate::finding::{Finding, Verdict};
 use crate::record::{Decision, Latest, Record, Stage};
 
-/// `stalled` has the warnings of the checks that have stalled.
+/// The metrics of the node's health record. `stalled` holds a warning for each stalled check.
 pub fn of_record(
     record: &Record,
     settings: &DrainSettings,
@@ -144,7 +144,7 @@ fn drain(record: &Record, settings: &DrainSettings, now: u64) -> Point {
         )
         .field(
             "start_timestamp_seconds",
-            "Since when it has.",
+            "When gpuwarden drained the node.",
             ours.map(|drain| drain.since as f64),
         )
         .field(

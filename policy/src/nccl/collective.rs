@@ -89,7 +89,8 @@ impl Collective {
         )
     }
 
-    /// The others overwrite what they have yet to send. They are timed in place all the same.
+    /// Whether the result is valid in place. alltoall and sendrecv overwrite data that they have
+    /// yet to send, so in place they are timed but not checked.
     pub fn works_in_place(self) -> bool {
         !matches!(self, Self::Alltoall | Self::Sendrecv)
     }

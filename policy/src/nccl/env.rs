@@ -11,7 +11,8 @@ pub type Env = BTreeMap<String, String>;
 pub const NVLS: &str = "NCCL_NVLS_ENABLE";
 pub const PROTO: &str = "NCCL_PROTO";
 
-/// Variables that take a path or an algorithm away from NCCL. A healthy node is slower with them.
+/// The variables that decide which limit applies. They disable a transport or an algorithm, or
+/// limit NCCL's channels, so even a healthy node is slower with them.
 pub const DECISIVE: [&str; 9] = [
     NVLS,
     "NCCL_ALGO",
@@ -24,7 +25,7 @@ pub const DECISIVE: [&str; 9] = [
     "NCCL_MAX_CTAS",
 ];
 
-/// Decisive only between nodes.
+/// Those of [`DECISIVE`] that matter only in a run on several nodes.
 pub const NETWORK_ONLY: [&str; 1] = ["NCCL_IB_DISABLE"];
 
 /// A variable's value as NCCL takes it, or `None` where it is as good as unset.
@@ -45,7 +46,7 @@ pub fn effective(env: &Env, name: &str) -> Option<String> {
     (!is_default).then_some(value)
 }
 
-/// Leaves NCCL only the network between a node's GPUs.
+/// Forces traffic between the GPUs of one node through the NICs.
 pub fn loopback() -> Env {
     let pairs = [
         ("NCCL_P2P_DISABLE", "1"),
@@ -57,7 +58,8 @@ pub fn loopback() -> Env {
     env
 }
 
-/// Leaves NCCL only the network between nodes. In a rack such as a GB200's it would use NVLink.
+/// Forces traffic between nodes through the NICs. In a rack such as a GB200's, NCCL would otherwise
+/// use NVLink.
 pub fn rails() -> Env {
     [("NCCL_MNNVL_ENABLE".to_owned(), "0".to_owned())].into()
 }
@@ -74,13 +76,13 @@ pub fn logging_to(path: &str) -> Env {
         .into()
 }
 
-/// The variable that a message of NCCL's log reports.
+/// The name and value in NCCL's log message "NAME set by environment to VALUE".
 pub fn announced(message: &str) -> Option<(&str, &str)> {
     let (name, value) = message.split_once(" set by environment to ")?;
     Some((name, value.trim_end().trim_end_matches('.')))
 }
 
-/// Records a variable that a log shows. However many it shows, the decisive ones are kept.
+/// Records a variable from a log. Their number is capped, but those in [`DECISIVE`] are always kept.
 pub fn note(env: &mut Env, name: &str, value: &str) {
     const MOST_VARIABLES: usize = 256;
     if env.len() < MOST_VARIABLES || DECISIVE.contains(&name) {
@@ -92,7 +94,7 @@ pub fn is_name(text: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
-/// `over` laid on `base`. An empty value removes the variable.
+/// `base` with `over` applied on top. An empty value removes the variable.
 pub fn overlaid(base: &Env, over: &Env) -> Env {
     let mut env = base.clone();
     env.extend(over.clone());

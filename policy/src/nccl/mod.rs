@@ -1,4 +1,4 @@
-//! What a machine's limits need to know of NCCL.
+//! NCCL's collectives and environment variables, which a machine's limits refer to.
 
 mod collective;
 pub mod env;

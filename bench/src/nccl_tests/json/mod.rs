@@ -37,7 +37,7 @@ pub fn is_document(start: &[u8]) -> bool {
     first_key.is_some_and(|first| KEYS.iter().any(|key| first.starts_with(key.as_bytes())))
 }
 
-/// Hands over a run for each document in `input`.
+/// Calls `take` with a run for each JSON document in `input`.
 pub fn read(input: impl Read, mut take: impl FnMut(Run) -> Result<()>) -> Result<()> {
     let mut input = serde_json::Deserializer::from_reader(BufReader::new(Bounded::new(input)));
     let mut documents = 0;
@@ -64,7 +64,7 @@ pub fn read(input: impl Read, mut take: impl FnMut(Run) -> Result<()>) -> Result
             // A killed run never closes its brackets.
             Err(error) if error.is_eof() => return take(document.into_run(false)),
             Err(error) => {
-                // Damage further on does not excuse wrong values.
+                // Report wrong values even if the rest of the file is damaged.
                 let run = document.into_run(false);
                 if run.outcome == Outcome::WrongValues {
                     take(run)?;
@@ -85,7 +85,7 @@ struct Document {
     error: Option<String>,
 }
 
-/// There is one per process, not per GPU.
+/// An entry of `config.devices`. There is one per process, not per GPU.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Device {

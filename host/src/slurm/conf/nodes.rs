@@ -32,7 +32,7 @@ impl Node {
 /// From `sinfo -N -O` with [`NODES_FORMAT`], which has a line for each partition of a node, and
 /// from `scontrol --oneliner show partition`.
 pub fn parse_nodes(output: &str, partitions: &str) -> BTreeMap<String, Node> {
-    // 26.05 has a key of its own for this, which sinfo does not show.
+    // Slurm 26.05 has a separate `Exclusive` key for partitions, which sinfo does not show.
     let is_exclusive = |line: &&str| {
         field(line, "OverSubscribe") == Some("EXCLUSIVE")
             || field(line, "Exclusive") == Some("NODE")

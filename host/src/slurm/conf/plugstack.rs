@@ -1,5 +1,5 @@
-//! plugstack.conf. Slurm reads it more strictly than its other files, so each line is taken for
-//! what was meant, with a note of why Slurm will not take it so.
+//! plugstack.conf. Slurm parses it more strictly than its other files. This parser is lenient, and
+//! records the [`Flaw`] that would make Slurm misread a line.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -13,9 +13,9 @@ pub enum Flaw {
     /// The first word is missing, misspelt or not in lower case.
     Keyword,
     ByteOrderMark,
-    /// It becomes part of the last word.
+    /// Slurm takes a DOS line ending as part of the last word.
     CarriageReturn,
-    /// Lines cannot be continued here.
+    /// The line ends in a backslash, but plugstack.conf has no continuation lines.
     Continuation,
 }
 

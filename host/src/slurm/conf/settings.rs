@@ -1,4 +1,4 @@
-//! The keys that hold for a whole cluster.
+//! The cluster-wide settings of slurm.conf and cgroup.conf.
 
 use std::collections::BTreeMap;
 
@@ -48,7 +48,7 @@ impl Settings {
         self.all(key).last().map(String::as_str)
     }
 
-    /// The items of a list with commas.
+    /// The items of a comma-separated value.
     pub fn words(&self, key: &str) -> impl Iterator<Item = &str> {
         let words = self.get(key).unwrap_or_default().split(',');
         words.map(str::trim).filter(|word| !word.is_empty())
@@ -72,7 +72,7 @@ impl Settings {
         self.get(key)?.split_whitespace().next()?.parse().ok()
     }
 
-    /// The line that keeps a list's items and adds those that it lacks.
+    /// A `Key=value` line with the key's present items, plus those of `wanted` that are missing.
     pub fn line_with(&self, key: &str, wanted: &[&str]) -> String {
         let lacking = wanted.iter().copied().filter(|word| !self.has(key, word));
         let words: Vec<&str> = self.words(key).chain(lacking).collect();
