@@ -15,7 +15,7 @@ struct Counter {
     epoch: String,
     value: u64,
     read_at: u64,
-    /// When it was found to have grown, and by how much.
+    /// Each increase: when it was seen, and its size.
     steps: Vec<(u64, u64)>,
 }
 
@@ -24,7 +24,7 @@ pub struct Growth {
     /// Since the previous reading. `None` if there is none to compare with.
     pub latest: Option<u64>,
     pub last_hour: u64,
-    /// How many readings of the last hour found it grown. One is a burst, not a trend.
+    /// How many readings in the last hour showed an increase. A single one is a burst, not a trend.
     pub steps: usize,
 }
 
@@ -36,7 +36,7 @@ impl Counters {
         let latest = before.as_ref().map(|before| value - before.value);
         let in_the_hour = |at: u64| now.checked_sub(at).is_some_and(|age| age < HOUR);
         let mut steps = Vec::new();
-        // What grew during a longer gap cannot be put down to the last hour.
+        // If the previous reading is over an hour old, the increase may predate the last hour.
         if let Some(before) = before.filter(|before| in_the_hour(before.read_at)) {
             steps = before.steps;
             steps.retain(|(at, _)| in_the_hour(*at));
@@ -57,7 +57,7 @@ impl Counters {
         growth
     }
 
-    /// Once a node is back in service, what grew before is no longer held against it.
+    /// Forgets past increases, so that they do not count against a node that is back in service.
     pub fn restart_counts(&mut self) {
         self.0
             .values_mut()

@@ -20,7 +20,7 @@ pub enum LeaseState {
     Unfinished,
 }
 
-/// Slurm is asked only if a lease is current.
+/// Each lease with its state. Slurm is asked only if some lease is fully applied.
 pub fn states(ledger: &Ledger) -> Vec<(&Lease, LeaseState)> {
     let current: Vec<bool> = ledger.leases.iter().map(lease::is_current).collect();
     let ask = || Slurm::new(&ledger.node, &ledger.paths).jobs().ok();
@@ -37,8 +37,9 @@ pub fn states(ledger: &Ledger) -> Vec<(&Lease, LeaseState)> {
         .collect()
 }
 
-/// Undoes `leases`, and whatever is unfinished. They were chosen before the lock was taken, so
-/// that a slow controller keeps no prolog waiting, and a job may have been requeued since.
+/// Undoes `leases`, and any change that was left unfinished. The caller chose them before taking
+/// the lock, so that a slow controller keeps no prolog waiting. A job may have been requeued since,
+/// so only leases that are unchanged are ended.
 pub fn end(lock: &NodeLock, leases: &[&Lease]) -> Result<()> {
     let now = lease::all_or_drain()?;
     for lease in leases.iter().filter(|lease| now.contains(lease)) {
@@ -48,7 +49,8 @@ pub fn end(lock: &NodeLock, leases: &[&Lease]) -> Result<()> {
     lease::restore(lock)
 }
 
-/// The health check's part. While a hook has the lock, that hook sees to the node.
+/// Ends the leases of jobs that are gone. It does nothing while a prolog or an epilog holds the
+/// node lock, since that hook then restores the node.
 pub fn end_stale() -> Result<()> {
     let Some(ledger) = lease::ledger_or_drain()? else {
         return Ok(());
@@ -60,7 +62,8 @@ pub fn end_stale() -> Result<()> {
     NodeLock::try_take()?.map_or(Ok(()), |lock| end(&lock, &stale))
 }
 
-/// What each lease is for. `None` if the ledger cannot be read.
+/// The names that each lease was granted for, such as its constraints. `None` if the ledger cannot
+/// be read.
 pub fn names() -> Option<Vec<Vec<String>>> {
     let leases = lease::ledger().ok()?.into_iter().flat_map(|l| l.leases);
     Some(leases.map(|lease| lease.names).collect())

@@ -10,7 +10,8 @@ use gpuwarden_policy::metrics::{self, Point};
 
 use crate::stalled;
 
-/// The health check's own export. Readings of the GPUs would be stale by its next run.
+/// Writes `metrics.textfile` for the health check. It leaves out the GPUs' readings, which would be
+/// stale long before the next run.
 pub fn write_textfile(config: &Config, state: &State) -> Result<()> {
     let Some(path) = &config.settings.metrics.textfile else {
         return Ok(());
@@ -32,7 +33,7 @@ pub fn of_node(config: &Config, state: &State) -> Vec<Point> {
     points
 }
 
-/// A collector never reads half a file.
+/// Replaces the file atomically, so that a collector never reads half of it.
 pub fn write(path: &Path, text: &str) -> Result<()> {
     let path = std::path::absolute(path).context("the file needs a name")?;
     // Replacing /dev/stdout or /dev/null would break the node.

@@ -16,7 +16,7 @@ pub struct Inputs<'a> {
     pub slurm: &'a Slurm,
     /// Seconds since 1970.
     pub now: u64,
-    /// The most that this node has been seen to have.
+    /// The most GPUs and adapters that this node has been seen to have.
     pub remembered: &'a Hardware,
     pub ledger: Option<&'a Ledger>,
 }

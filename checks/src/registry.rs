@@ -34,7 +34,7 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// What grew before a repair is not held against the node after it.
+    /// Forgets the counters' increases, so that errors from before a repair do not count after it.
     pub fn restart_counts(&mut self) {
         self.gpu.restart_counts();
         self.network.restart_counts();
@@ -77,7 +77,7 @@ pub fn run_passive(inputs: &Inputs, memory: &mut Memory) -> PassiveRun {
     PassiveRun { findings, ..run }
 }
 
-/// Those that the config asks for.
+/// The active checks that the config turns on.
 pub fn active_checks<'a>(config: &'a Config, node: &'a str) -> Vec<Box<dyn ActiveCheck + 'a>> {
     let mut checks: Vec<Box<dyn ActiveCheck>> = vec![
         Box::new(BandwidthCheck {

@@ -1,4 +1,4 @@
-//! Checks that have only skipped or erred for longer than their results stand.
+//! Warns of checks that have given only skips or errors for longer than a result stays valid.
 
 use gpuwarden_policy::config::Config;
 use gpuwarden_policy::finding::{Check, Finding};
@@ -10,7 +10,7 @@ use crate::{bandwidth, command, training};
 /// A passive check has no validity of its own, and gets the active ones' default.
 const PASSIVE_VALIDITY: Span = Span::secs(24 * 3600);
 
-/// A warning for each, unless it is snoozed. Its [`Finding::source`] is that of the check.
+/// A warning for each stalled check that is not snoozed. Its [`Finding::source`] is that of the check.
 pub fn warnings(record: &Record, config: &Config, now: u64) -> Vec<Finding> {
     let is_snoozed = |finding: &Finding| {
         let mut snoozes = record.snoozes.iter();

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use crate::stragglers::Stragglers;
 use crate::sweep::Sweep;
 
-/// A month of a daily timer.
+/// How many of the latest sweeps are read and always kept: a month's worth with a daily timer.
 pub const SWEEPS_RECALLED: usize = 31;
 
 pub trait Kept: Serialize + DeserializeOwned {
@@ -58,13 +58,13 @@ pub fn read<T: Kept>(path: &Path) -> Result<T> {
 }
 
 impl Archive {
-    /// It also deletes the results of that kind that are older than `keep`, except the newest
-    /// [`SWEEPS_RECALLED`].
+    /// Saves a result, and deletes those of the same kind that are older than `keep`, except the
+    /// newest [`SWEEPS_RECALLED`].
     pub fn save<T: Kept>(&self, id: &str, result: &T, keep: Span) -> Result<PathBuf> {
         let path = self.folder.join(format!("{id}.json"));
         store::write(&path, T::FORMAT, result)?;
         let oldest = id_at::<T>(node::now().saturating_sub(keep.0.as_secs()));
-        // A file that somebody has renamed is theirs to keep.
+        // Only files with a generated name are deleted, so renaming a file keeps it.
         let is_old = |file: &&PathBuf| {
             let name = node::last_name(file);
             let shape = |name: &str| name.replace(|c: char| c.is_ascii_digit(), "");

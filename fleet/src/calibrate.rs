@@ -16,7 +16,7 @@ use crate::sweep::{Spread, Sweep};
 
 pub const FEWEST_NODES: usize = 8;
 
-/// What a limit is for.
+/// The kind of run that a limit applies to.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Work {
     pub machine: Option<String>,
@@ -29,7 +29,7 @@ pub struct Work {
 #[derive(Default)]
 struct Figures {
     by_node: BTreeMap<String, f64>,
-    /// The limit that they were held against.
+    /// The limit that applied when they were measured.
     fail_below: Option<f64>,
 }
 
@@ -48,7 +48,7 @@ pub struct Learned {
     pub would_drain: Vec<String>,
 }
 
-/// Down to three significant digits.
+/// Rounds down to three significant digits.
 fn rounded(value: f64) -> f64 {
     let unit = 10f64.powf(value.log10().floor() - 2.0);
     format!("{:.2e}", (value / unit).floor() * unit)
@@ -57,8 +57,8 @@ fn rounded(value: f64) -> f64 {
 }
 
 impl Samples {
-    /// Give the newest first. A node's figure is its best in the newest sweep that has one, since a
-    /// partner can only slow it down.
+    /// Add the newest sweep first. A node's figure is its best in the newest sweep that measured
+    /// it, since a partner can only slow it down.
     pub fn add(&mut self, sweep: &Sweep) {
         let mut own = Samples::default();
         for trial in sweep.trials.iter().filter(|trial| trial.nodes.len() == 2) {
@@ -99,7 +99,7 @@ impl Samples {
         (*best, figures.fail_below) = (best.max(measured.busbw), measured.fail_below);
     }
 
-    /// A finding for each kind of work, and its limit unless that is refused.
+    /// A finding for each kind of run, with a limit if the results support one.
     pub fn learn(&self, published: &Catalog) -> Vec<(Finding, Option<Learned>)> {
         let each = self.0.iter().map(|(work, figures)| {
             let (found, learned) = learn(work, figures, published);

@@ -1,5 +1,5 @@
-//! Running one of this program's services on whole nodes. What it prints comes back through srun,
-//! so no file system is shared.
+//! Runs gpuwarden as a Slurm job on whole nodes. The job's output comes back through srun, so no
+//! shared file system is needed.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
@@ -30,7 +30,7 @@ pub fn is_interrupted() -> bool {
     INTERRUPTED.load(Ordering::Relaxed)
 }
 
-/// For Slurm's own commands.
+/// The runner for Slurm's commands, with a timeout of 60 s.
 pub fn programs(config: &Config) -> Programs {
     Programs::new(&config.settings.paths, Span::secs(60))
 }
@@ -53,22 +53,23 @@ pub fn nodelist(nodes: &[&Node]) -> String {
 pub enum Outcome {
     /// With the reason.
     NotSubmitted(String),
-    /// Its tasks were killed one after the other, so what they said may blame a healthy node.
+    /// Slurm killed the tasks one after the other, so their output may blame a healthy node.
     Preempted,
     Ended(Output),
 }
 
 pub struct Jobs {
     pub programs: Programs,
-    /// What the name of each begins with.
+    /// The prefix of every job's name.
     prefix: String,
     pub srun_args: Vec<String>,
-    /// How long each may wait for its nodes.
+    /// How long each job may wait for its nodes.
     pub wait: Span,
 }
 
 impl Jobs {
-    /// From here on a signal ends the jobs, and no longer this process: see [`is_interrupted`].
+    /// After this call a signal cancels the jobs instead of ending this process: see
+    /// [`is_interrupted`].
     pub fn new(config: &Config, id: &str, reservation: Option<&str>) -> Result<Jobs> {
         for signal in [SIGINT, SIGTERM, SIGHUP] {
             signal_hook::flag::register(signal, INTERRUPTED.clone())?;
@@ -81,8 +82,8 @@ impl Jobs {
         })
     }
 
-    /// With one task on each node. `label` tells the job from the others, and `order` is the
-    /// service's one argument.
+    /// Runs `service` with one task on each node. `label` goes into the job's name, and `order` is
+    /// the service's only argument.
     pub fn run(
         &self,
         label: &str,
@@ -170,7 +171,7 @@ impl Jobs {
         }
     }
 
-    /// Of the latest job with that name, as a resumed sweep uses a name again.
+    /// Whether the latest job with that name was preempted. A resumed sweep reuses names.
     fn was_preempted(&self, name: &str) -> bool {
         let name = format!("--name={name}");
         let options = [
@@ -182,16 +183,16 @@ impl Jobs {
             "PreemptTime:40",
         ];
         let listed = Commands(&self.programs).jobs(&options).unwrap_or_default();
-        // Any other job has N/A or None there.
+        // For a job that was not preempted, squeue prints N/A or None.
         (listed.trim_start()).starts_with(|first: char| first.is_ascii_digit())
     }
 
-    /// Also those that an earlier process with the same id left.
+    /// Cancels the jobs with this id, including those that an earlier process left behind.
     pub fn cancel_all(&self) -> Result<()> {
         self.cancel_from(&self.prefix)
     }
 
-    /// Anybody can give a job such a name, so only the caller's own count.
+    /// Cancels only the caller's own jobs, since any user can give a job such a name.
     fn cancel_from(&self, prefix: &str) -> Result<()> {
         let listed = Commands(&self.programs).jobs(&["--me", "-o", "%A %j"])?;
         let jobs = listed.lines().filter_map(|line| line.split_once(' '));

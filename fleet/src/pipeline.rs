@@ -19,16 +19,16 @@ use crate::{SECTIONS, stragglers};
 
 pub const SERVICE: &str = "pipeline";
 
-/// NCCL opens its connections at first use.
+/// Exchanges that are run before timing starts, because NCCL opens its connections at first use.
 const WARM_UPS: u32 = 10;
 
-/// For the batch that is under way when the time is up.
+/// Extra time to finish the batch that is running at the timeout.
 const GRACE: Duration = Duration::from_secs(30);
 
 #[derive(Serialize, Deserialize)]
 pub struct Request {
     pub settings: Settings,
-    /// The rails.
+    /// The GPUs to test on each node. The GPUs with one index form a rail.
     pub gpus: Vec<u32>,
 }
 
@@ -77,7 +77,7 @@ pub fn serve(args: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// The team numbers its ranks by node, and a layout by rail.
+/// The team's ranks in the order of a `Layout`: the team numbers them by node, and a layout by rail.
 fn by_rail(team: &Team, rails: usize) -> Vec<usize> {
     let of_rail = |rail| (rail..team.devices.len()).step_by(rails);
     (0..rails).flat_map(of_rail).collect()
@@ -105,7 +105,7 @@ fn line_up(team: &mut Team, benchmark: &Benchmark, settings: &Settings) -> Asked
     Ok(layout)
 }
 
-/// Until the investigation has no more, or the time is up.
+/// Runs batches until the investigation asks for no more, or the time is up.
 fn run_batches(
     team: &mut Team,
     investigation: &mut Investigation,

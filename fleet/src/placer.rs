@@ -72,8 +72,8 @@ impl<'a> Placer<'a> {
         Ok(())
     }
 
-    /// As [`Placer::place`], after a trial submission to each partition that it would use. Only
-    /// Slurm knows what its associations and its job_submit plugins make of a job.
+    /// As [`Placer::place`], but first tries `srun --test-only` in each partition that it would
+    /// use. Only Slurm knows whether its associations and job_submit plugins accept a job.
     pub fn try_and_place(&mut self, nodes: &mut [Node], need: Need) -> Result<()> {
         let is_reserved = srun::value(self.srun_args, "reservation", None).is_some();
         let mut tried = BTreeSet::new();
@@ -85,7 +85,7 @@ impl<'a> Placer<'a> {
                     node.partition() == Some(&partition.name)
                         && node.obstacle(is_reserved).is_none()
                 };
-                // Slurm would refuse a job for more nodes than are in service, too.
+                // Use only nodes in service, or Slurm would refuse the job for a lack of nodes.
                 let count = partition.min_nodes.max(1);
                 let usable = Vec::from_iter(nodes.iter().filter(is_usable).take(count));
                 if usable.len() == count && tried.insert(partition.name.clone()) {
@@ -99,8 +99,8 @@ impl<'a> Placer<'a> {
         }
     }
 
-    /// What Slurm says against a job on as many nodes as these, or with `exactly` on these very
-    /// nodes. Nothing is queued.
+    /// Slurm's reason for refusing a job on this many nodes, or with `exactly` on these very nodes.
+    /// `None` if it would accept the job. Nothing is queued.
     pub fn refusal(&self, nodes: &[&Node], need: Need, exactly: bool) -> Result<Option<String>> {
         let terms: &Terms = match &nodes[0].terms {
             Ok(terms) => terms,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::scheduling::nodes::{self, Node, SINFO_FORMAT};
 
-/// Where several are given, a node must be in all.
+/// The options that choose nodes. Where several are given, a node must match all of them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, clap::Args)]
 pub struct Scope {
     /// These nodes, such as gpu[001-128]
@@ -25,8 +25,8 @@ pub struct Scope {
 }
 
 impl Scope {
-    /// As they are now. Those without a GPU are left out, unless they were named. No job can run
-    /// on one until a [`Placer`](crate::placer::Placer) has placed it.
+    /// Asks Slurm for the chosen nodes. Those without a GPU are left out, unless they were named.
+    /// No job can run on one until a [`Placer`](crate::placer::Placer) has chosen its partition.
     pub fn find(&self, programs: &Programs) -> Result<Vec<Node>> {
         let which = self
             .partition
@@ -73,7 +73,7 @@ impl Scope {
     }
 }
 
-/// As a hostlist. `None` if there is no such reservation.
+/// A reservation's nodes as a hostlist. `None` if there is no such reservation.
 pub fn reserved_nodes(programs: &Programs, name: &str) -> Result<Option<String>> {
     let all = Commands(programs).show_all("reservation")?;
     let is_it = |line: &&str| field(line, "ReservationName") == Some(name);
@@ -81,7 +81,7 @@ pub fn reserved_nodes(programs: &Programs, name: &str) -> Result<Option<String>>
     Ok(line.map(|line| field(line, "Nodes").unwrap_or_default().to_owned()))
 }
 
-/// Returns the list's names.
+/// Keeps only the nodes in the hostlist, and returns all the names in it.
 fn keep(nodes: &mut Vec<Node>, list: &str) -> Result<std::collections::BTreeSet<String>> {
     let names = std::collections::BTreeSet::from_iter(hostlist::expand(list)?);
     nodes.retain(|node| names.contains(&node.name));

@@ -13,11 +13,11 @@ use gpuwarden_host::{config, node};
 use gpuwarden_policy::units::Span;
 use rustix::thread::{CpuSet, sched_setaffinity};
 
-/// What slurmd's 60 s leave after the passive checks.
+/// How long systemd-run may take: what is left of slurmd's 60 s after the passive checks.
 const PATIENCE: Span = Span::secs(8);
 
-/// What slurmd's own unit allows, and NCCL needs to register memory with a network adapter. A
-/// verdict is an exit code, and no failure of the unit.
+/// The limits are those of slurmd's own unit, which NCCL needs to register memory with a network
+/// adapter. Exit codes 1 to 3 are verdicts, so systemd must not mark the unit as failed.
 const PROPERTIES: [&str; 4] = [
     "LimitMEMLOCK=infinity",
     "LimitNOFILE=131072",
@@ -30,7 +30,7 @@ pub fn start() -> Result<()> {
         return as_child(&[]);
     }
     as_service().or_else(|error| {
-        // Stale leases and unconfirmed faults cannot wait for systemd.
+        // Stale leases and unconfirmed faults must be handled even if systemd-run fails.
         as_child(&["--no-active-checks"])?;
         Err(error.context("no active check runs, as it would be held to slurmd's limits"))
     })

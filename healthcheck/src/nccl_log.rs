@@ -1,3 +1,3 @@
-//! From the bytes of an nccl-tests log to its runs, in bounded memory.
+//! Re-exports the reader of nccl-tests logs from `gpuwarden_bench`.
 
 pub use gpuwarden_bench::nccl_tests::reader::{open, read, trouble};

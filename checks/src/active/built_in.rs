@@ -20,13 +20,12 @@ use super::{Attempt, IdleNode, Stuck};
 
 #[derive(Serialize, Deserialize)]
 pub enum Work {
-    /// Gives [`Measured`]. Wrong values are always narrowed down, and a bus bandwidth if it is
-    /// below the figure.
+    /// Gives [`Measured`]. Wrong values are always traced to a GPU or a pair of GPUs, and so is a
+    /// bus bandwidth below the second field.
     Series(Series, f64),
     /// Gives [`Alone`].
     Gpus(Series),
-    /// Gives a `training::Outcome`.
-    /// The width and the number of steps.
+    /// Gives a `training::Outcome`. The fields are the model's width and the number of steps.
     Training(u32, u32),
 }
 
@@ -40,7 +39,7 @@ struct Request {
     timeout: Span,
 }
 
-/// The inner error is for a run that gave no account of itself.
+/// Runs `work` in a child process. The inner error means that the child printed no result.
 pub fn run<T: DeserializeOwned>(
     node: &IdleNode,
     config: &Config,
@@ -61,11 +60,11 @@ pub fn run<T: DeserializeOwned>(
         timeout
     });
     let mut command = child::command("benchmark", &[]);
-    // Unlike arguments, this is not for every user to read.
+    // The request goes in the environment, because every user can read a process's arguments.
     command
         .env("BENCHMARK", request.to_string())
         .env("SLURMD_NODENAME", node.name());
-    // The child keeps to the timeout by itself, and names the rank that made it overrun.
+    // The child enforces the timeout itself and names the rank that hung, so it gets some extra time.
     let output = node.supervise(Ok(command), Span(timeout.0 + Duration::from_secs(15)))?;
     Ok(output.and_then(|output| {
         let last = child::heard(&output.stdout).last();
@@ -76,8 +75,8 @@ pub fn run<T: DeserializeOwned>(
 pub fn serve(_: &[String]) -> Result<()> {
     let request: Request =
         serde_json::from_str(&std::env::var("BENCHMARK").context("no request")?)?;
-    // Standard input is the benchmark's lock. The workers inherit this copy, so that one which
-    // cannot be killed gets no successor.
+    // Standard input is the benchmark's lock. The workers inherit this copy, so no new benchmark
+    // starts while a worker that cannot be killed is still there.
     let _lock = rustix::io::dup(std::io::stdin())?;
     let mut team = Team::new(&Task::default(), request.setup, request.timeout)?;
     team.deadline = Some(Instant::now() + request.timeout.0);

@@ -17,7 +17,7 @@ use super::{Attempt, Mode, Stuck, cannot_tell};
 use crate::gpu::probe::{usage, usage_beside};
 use crate::gpu::usage::Usage;
 
-/// How long a benchmark runs between two looks for other processes on the GPUs.
+/// How often the GPUs are checked for other processes while a benchmark runs.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 pub struct IdleNode<'a> {
@@ -40,8 +40,9 @@ pub fn skip(check: Check, code: &str, why: &str) -> Box<Finding> {
 }
 
 impl<'a> IdleNode<'a> {
-    /// The lock comes first: a job that Slurm starts after we have asked must then wait for it.
-    /// With `is_in_own_job`, the job on the node is ours and holds all of it.
+    /// Takes the node lock before asking Slurm for jobs, so that a job which starts after the query
+    /// must wait for the lock. `is_in_own_job` means that the caller runs in an exclusive job of
+    /// gpuwarden's.
     pub fn claim(
         config: &'a Config,
         slurm: &'a Slurm,
@@ -62,7 +63,7 @@ impl<'a> IdleNode<'a> {
         };
         let is_unchanged =
             |ledger: Option<Ledger>| ledger.is_none_or(|ledger| ledger.leases.is_empty());
-        // A job of ours has only its sidecars.
+        // Inside gpuwarden's own job, the only leases are those for that job's sidecars.
         if !node.is_in_own_job && !lease::ledger().is_ok_and(is_unchanged) {
             return Err(node.busy("a job has changed the node's settings"));
         }
@@ -101,7 +102,7 @@ impl<'a> IdleNode<'a> {
         let is_wanted = || self.lock.is_wanted();
         let mut last_scan = Instant::now();
         let output = command.and_then(|mut command| {
-            // The program holds this lock itself, so one that hangs for good gets no successor.
+            // The program holds this lock itself, so no new benchmark starts while one is hung.
             let only_one = lock::try_named("benchmark.lock")?;
             command.stdin(only_one.ok_or_else(|| {
                 Stuck(
@@ -113,7 +114,7 @@ impl<'a> IdleNode<'a> {
             process.finish(timeout, || {
                 undisturbed = self.require_no_arrival();
                 if undisturbed.is_ok() && last_scan.elapsed() >= LOOK_EVERY {
-                    // If NVML is slow to answer under load, the look after the run decides.
+                    // If NVML is slow to answer under load, the check after the run decides.
                     if let Usage::InUse(why) = usage_beside(self.config, group, &is_wanted) {
                         undisturbed = Err(self.busy(&why));
                     }
@@ -123,7 +124,7 @@ impl<'a> IdleNode<'a> {
             })
         });
         if undisturbed.is_err() {
-            // The job must find the GPUs' memory free, and workers may outlast their leader.
+            // Wait for the workers, which may outlive their parent: the job needs the GPUs' memory.
             poll(Duration::from_secs(10), || {
                 lock::try_named("benchmark.lock").transpose()
             });
@@ -131,14 +132,14 @@ impl<'a> IdleNode<'a> {
         undisturbed.map(|()| output)
     }
 
-    /// Keeps the node, and gives it up as soon as a job arrives.
+    /// Sleeps while holding the node lock, and returns early if a job arrives.
     pub fn pause(&self, time: Span) -> Attempt<()> {
         poll(time.0, || self.require_no_arrival().err()).map_or(Ok(()), Err)
     }
 
-    /// A result that anything else overlapped is thrown away.
+    /// Rejects a result if a job or another process may have used the GPUs during the measurement.
     pub fn require_still_idle(&self, result: &Finding) -> Attempt<()> {
-        // An overrun leaves our own process behind, which would pass for somebody else's.
+        // A benchmark that hung leaves its process on the GPUs, where it would look like a user's.
         match result.verdict {
             Verdict::Error if result.stops_jobs => self.require_no_job(),
             Verdict::Error => Ok(()),

@@ -14,13 +14,13 @@ pub struct LastResult {
     pub next: Next,
 }
 
-/// What the health check owes for a result.
+/// What the health check still has to do after a result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Next {
     Nothing,
-    /// A measurement of its own. This one was made by hand, only to look, or an earlier release
-    /// had to withhold its drain.
+    /// The health check must measure again: this result came from a manual run that could not
+    /// drain, or from an earlier release that had to withhold its drain.
     #[serde(alias = "drain")]
     Measurement,
 }
@@ -28,14 +28,14 @@ pub enum Next {
 impl LastResult {
     pub const FORMAT: u32 = 1;
 
-    /// False also if it is from other circumstances, or the clock has gone back.
+    /// Also false if the result's basis has changed, or the clock has gone back.
     fn is_younger(&self, lifetime: Span, basis: &serde_json::Value, now: u64) -> bool {
         let age = now.checked_sub(self.measured_at);
         self.basis == *basis && age.is_some_and(|age| age < lifetime.0.as_secs())
     }
 
-    /// A good result stands for `validity`, and a bad one for `retry` if that is shorter. So does
-    /// a skip for MIG, which can be turned off at any time.
+    /// A good result is valid for `validity`, and a bad one for `retry` if that is shorter. A skip
+    /// for MIG counts as bad here, because MIG can be turned off at any time.
     pub fn lifetime(&self, validity: Span, retry: Span) -> Span {
         match self.finding.verdict {
             Verdict::Fail | Verdict::Error => retry.min(validity),
@@ -50,8 +50,9 @@ impl LastResult {
     }
 }
 
-/// Whether an active check tries once more, after `earlier` failures in a row. A soft failure
-/// counts when it is measured twice. Crashes and hangs are commoner, so with one it takes three tries.
+/// Whether an active check should measure again, given the `earlier` failures in a row. A soft
+/// failure must be measured twice. Crashes and hangs happen by chance more often, so if one is
+/// among the failures it takes three.
 pub fn is_measured_again(finding: &Finding, earlier: &[Finding]) -> bool {
     let has_not_run = finding.stops_jobs || earlier.iter().any(|finding| finding.stops_jobs);
     finding.verdict == Verdict::Fail

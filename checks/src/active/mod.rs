@@ -16,13 +16,14 @@ pub use idle::IdleNode;
 
 pub const FABRIC_STARTING: &str = "the NVLink fabric is still coming up";
 
-/// By hand, an administrator may test a node that is out of service, or not in Slurm at all.
+/// How an active check was started. Every mode but `HealthCheck` is a manual run, which may test a
+/// node that is out of service, or not in Slurm at all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     HealthCheck,
     Apply,
     Look,
-    /// Its result is not stored.
+    /// A run with `--config`, whose result is not stored.
     TryConfig,
 }
 
@@ -31,12 +32,12 @@ pub type Attempt<T> = Result<T, Box<Finding>>;
 
 pub type Measurement = (Finding, Vec<Run>);
 
-/// One measurement on an idle node. The flag says that it confirms a failure.
+/// One measurement on an idle node. The flag is true when it repeats a measurement that failed.
 pub type Measure<'a> = Box<dyn Fn(&IdleNode, bool) -> Attempt<Measurement> + 'a>;
 
 pub trait ActiveCheck {
     fn check(&self) -> Check;
-    /// What tells it from others of the same check.
+    /// The name that sets this instance apart from others of the same check, such as a command's name.
     fn subject(&self) -> Option<String> {
         None
     }
@@ -47,20 +48,20 @@ pub trait ActiveCheck {
     }
     /// The settings that a result depends on. It expires as soon as they change.
     fn settings(&self) -> serde_json::Value;
-    /// Anything else whose change ends a result.
+    /// State outside the config, such as the fabric manager's start. A result expires when it changes.
     fn circumstances(&self) -> Option<String> {
         None
     }
-    /// How long a good result stands, and a bad one.
+    /// How long a good result stays valid, and how long a bad one does.
     fn lifetimes(&self) -> (Span, Span);
     /// Whether it must skip while MIG is on.
     fn needs_whole_gpus(&self) -> bool {
         false
     }
-    /// Answers from local files alone.
+    /// Whether this node has anything for the check to measure. It must read only local files.
     fn applies(&self) -> Result<bool>;
-    /// Whatever can be found out before the node is claimed. An `error` here is remembered like a
-    /// measurement, to be tried again when that expires.
+    /// Does the work that needs no idle node, and returns the measurement to run. An `error`
+    /// finding from here is stored like a result, so the check is tried again when that expires.
     fn prepare(&self) -> Attempt<Measure<'_>>;
 }
 
@@ -95,7 +96,7 @@ pub fn no_gpu(check: Check) -> Box<Finding> {
     .into()
 }
 
-/// Keeps the output of a check's last run, and says where.
+/// Saves the output of a check's last run, and returns the file's path.
 pub fn keep_log(check: Check, text: &str) -> Option<String> {
     let path = Path::new(HISTORY_DIR).join(format!("{}.log", check.name()));
     let saved = store::replace(&path, text.as_bytes()).inspect_err(|error| log::warning(error));

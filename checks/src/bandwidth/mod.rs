@@ -19,13 +19,13 @@ use serde_json::json;
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub nccl_tests_dir: Option<AbsolutePath>,
-    /// What to measure on a node that no limit gives a size for.
+    /// The message size to use if no limit for the node names one.
     pub size: Size,
     /// Also measure through the NICs.
     pub loopback: bool,
-    /// How long a good result stands.
+    /// How long a good result stays valid.
     pub validity: Span,
-    /// How long a failure or an error stands.
+    /// How long after a failure or an error the node is measured again.
     pub retry: Span,
     /// The deadline of one measurement.
     #[serde(deserialize_with = "deadline")]
@@ -52,13 +52,13 @@ impl Section for Settings {
     const KEY: &str = "bandwidth";
 }
 
-/// The environment of every benchmark on such a machine.
+/// The environment of every benchmark: the profile's, overridden by `bandwidth.env`.
 pub fn bench_env(config: &Config, machine: Option<&Machine>) -> Env {
     let own = machine.map(|machine| machine.env.clone());
     env::overlaid(&own.unwrap_or_default(), &config.get::<Settings>().env)
 }
 
-/// For a benchmark that is started by hand or as a job.
+/// Sets up a benchmark that is started by hand or as a job, not by the health check.
 pub fn benchmark(config: &Config) -> Result<Benchmark<'_>> {
     let settings = config.get::<Settings>();
     Benchmark::new(

@@ -16,10 +16,11 @@ use gpuwarden_policy::nccl::env;
 use super::{Plan, Settings};
 use crate::active::{Attempt, IdleNode, cannot_tell, keep_log};
 
-/// NCCL opens it anew, so it cannot be standard output: the two would overwrite each other.
+/// Where NCCL logs. NCCL opens this path itself, so with standard output here the log and the
+/// results would overwrite each other.
 const DEBUG_FILE: &str = "/run/gpuwarden/nccl-debug.log";
 
-/// Where the plan's program is, or else where it should be.
+/// The path of the plan's nccl-tests program. If it is not installed, the path where it is expected.
 pub fn place(config: &Config, plan: &Plan) -> PathBuf {
     let (settings, name) = (config.get::<Settings>(), plan.program());
     match &settings.nccl_tests_dir {

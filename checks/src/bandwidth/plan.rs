@@ -26,12 +26,12 @@ pub struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    /// With no limit to hold it against, a node is still checked for wrong values.
+    /// A node that has no bandwidth limit is still checked for wrong values.
     pub fn new(config: &'a Config, hardware: &Hardware) -> Plan<'a> {
         Plan::with(config, hardware, &Env::new())
     }
 
-    /// The same through the node's NICs.
+    /// The plan for a measurement that goes through the node's NICs.
     pub fn loopback(config: &'a Config, hardware: &Hardware) -> Plan<'a> {
         Plan::with(config, hardware, &env::loopback())
     }
@@ -78,15 +78,17 @@ impl<'a> Plan<'a> {
         format!("{}_perf", self.collective)
     }
 
-    /// One size, in one process, with the data checked. Every release since 2019 has these flags.
+    /// nccl-tests' arguments for one size, in one process, with the data checked. Every release
+    /// since 2019 has these flags.
     pub fn args(&self) -> Vec<String> {
         let (size, gpus) = (self.size.0, self.gpus);
         let args = format!("-b {size} -e {size} -f 2 -g {gpus} -w 5 -n 20 -c 1");
         args.split(' ').map(str::to_owned).collect()
     }
 
-    /// With a file, NCCL logs its settings there. That shows whether /etc/nccl.conf or a lack of
-    /// NVLS calls for another limit, and why NCCL did not start.
+    /// The benchmark's environment. With `debug_file`, NCCL logs its settings there, which shows
+    /// whether /etc/nccl.conf or a lack of NVLS calls for another limit, and why NCCL did not
+    /// start.
     pub fn env(&self, debug_file: Option<&str>) -> Env {
         let mut env = self.env.clone();
         env.extend(debug_file.into_iter().flat_map(env::logging_to));

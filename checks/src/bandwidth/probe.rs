@@ -55,7 +55,7 @@ impl<'a> BandwidthCheck<'a> {
         plan: &Plan,
         confirming: bool,
     ) -> Attempt<Result<Measurement>> {
-        // A first low result may be noise, and is not worth narrowing down.
+        // A first low result may be noise, so only a repeated one is traced to a GPU.
         let slow_below = plan
             .fail_below()
             .filter(|_| confirming)
@@ -94,7 +94,7 @@ impl<'a> BandwidthCheck<'a> {
         };
         let no_result = |error| (*cannot_tell(self.check, "no-result", &error), Vec::new());
         let (mut finding, runs) = measured.unwrap_or_else(no_result);
-        // A build of nccl-tests may know where its libraries are when we do not.
+        // Fall back on nccl-tests, which may find its libraries where gpuwarden does not.
         if ["no-library", "version-mismatch"].contains(&&*finding.code)
             && self.check == Check::Bandwidth
             && !has_one_gpu

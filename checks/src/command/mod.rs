@@ -14,7 +14,7 @@ use gpuwarden_policy::units::Span;
 use gpuwarden_policy::values::{Argv, LONGEST_PASSIVE, deadline};
 use serde::{Deserialize, Deserializer, Serialize};
 
-/// It becomes part of a file's name and of a metric's label.
+/// A command's name. Its characters are limited because it goes into file names and metric labels.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Name(String);
@@ -43,7 +43,8 @@ impl fmt::Display for Name {
 #[serde(default, deny_unknown_fields)]
 pub struct Command {
     pub run: Option<Argv>,
-    /// It loads the GPUs, so it runs detached, on an idle node, when its last result has expired.
+    /// The command loads the GPUs, so it runs detached, on an idle node, when its last result has
+    /// expired.
     pub active: bool,
     #[serde(deserialize_with = "some_deadline")]
     timeout: Option<Span>,
@@ -51,7 +52,7 @@ pub struct Command {
     pub retry: Span,
     /// The exit codes that mean that the node is at fault.
     pub fail_codes: Vec<u8>,
-    /// Its failures count even while a job's lease has units stopped.
+    /// The command's failures count even while systemd units are stopped for a job.
     pub during_leases: bool,
     #[serde(deserialize_with = "env::deserialize")]
     pub env: Env,
@@ -90,7 +91,7 @@ impl Command {
             .unwrap_or(Span::secs(if self.active { 600 } else { 20 }))
     }
 
-    /// Its keys may come from several files, so this waits until they are merged.
+    /// A command's keys may come from several config files, so this runs after they are merged.
     pub(crate) fn validate(&self, name: &Name) -> Result<()> {
         ensure!(
             self.run.is_some() || self.skip,
@@ -124,7 +125,7 @@ impl Command {
             Ok(1) => (Verdict::Warn, "command-warned"),
             _ => (Verdict::Error, "command-error"),
         };
-        // What follows a bar is performance data.
+        // In Nagios's convention, the text after a `|` is performance data.
         let lines = stdout.lines().chain(stderr.lines());
         let mut lines = lines.map(|line| one_line(line.split('|').next().unwrap_or_default(), 300));
         let said = lines.find(|line| line.contains(char::is_alphanumeric));

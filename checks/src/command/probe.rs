@@ -30,7 +30,7 @@ fn run(inputs: &Inputs, name: &Name, command: &Command) -> Finding {
     let not_now = |why| finding(name, Verdict::Skip, "leased", format!("not judged: {why}"));
     let attempt = || {
         let start = Instant::now();
-        // The program holds this itself, so one that cannot be killed gets no successor.
+        // The program holds this lock itself, so no second copy starts while one is hung.
         let take = || lock::try_named(&format!("command-{name}.lock")).transpose();
         let only_one =
             poll(command.timeout().0 / 2, take).context("its last run has not ended")??;
@@ -38,7 +38,7 @@ fn run(inputs: &Inputs, name: &Name, command: &Command) -> Finding {
         process.stdin(only_one);
         let process = Process::start(process)?.abandon_after(Duration::from_secs(1));
         let left = command.timeout().0 - Duration::from_secs(start.elapsed().as_secs());
-        // It may well have the driver open.
+        // End the program if a job's settings are being changed, since it may hold the driver open.
         process.finish(Span(left), lease::is_changing)
     };
     let output = (!lease::is_changing()).then(attempt);

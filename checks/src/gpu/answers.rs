@@ -44,7 +44,7 @@ pub(super) fn judge_end(end: &End, settings: &Settings) -> Option<Finding> {
                 "Enable nvidia-persistenced. Without it a healthy node can take this long.",
             ),
         ),
-        // The time went on many calls, or on waiting for another reader.
+        // No single call hung: the time was spent on many calls, or on waiting for another reader.
         End::TimedOut { stalled, .. } if *stalled < limit.0 / 2 => error(
             "slow",
             format!("the driver answers, but the GPUs were not all read in {limit}"),

@@ -16,13 +16,13 @@ const RESET: Advice = Advice::hardware(
     "Reset the GPU once it is idle, or reboot.",
 );
 
-/// Readings that are further apart, in seconds, say nothing about the time between them.
+/// Two slowed readings more than this many seconds apart do not count as one continuous slowdown.
 const LONGEST_GAP: u64 = 3600;
 
 pub(super) fn judge(gpu: &Gpu, context: Context, memory: &mut Memory) -> Vec<Finding> {
     let mut findings = wear(gpu, context);
     findings.extend(gpu.recovery_action.and_then(recovery));
-    // An index can pass to another GPU, and its history must not.
+    // History is kept by UUID, because an index can pass to another GPU.
     if let Some(uuid) = &gpu.uuid {
         findings.extend(ecc(gpu, uuid, context, memory));
         findings.extend(slowdown(gpu, uuid, context, memory));
@@ -36,7 +36,8 @@ fn ecc(gpu: &Gpu, uuid: &str, context: Context, memory: &mut Memory) -> Option<F
         let key = format!("{uuid} {name}");
         memory.counters.read(&key, epoch, count, context.now).latest
     };
-    // The volatile count starts at 0. The aggregate one outlives a reload, which would hide errors.
+    // The volatile count starts at 0, so all of a first reading is new. A driver reload clears it,
+    // so the aggregate count is read too.
     let volatile = gpu.ecc_uncorrectable_volatile;
     let volatile = volatile.map(|count| growth("ecc", &memory.load.id, count).unwrap_or(count));
     let aggregate = gpu.ecc_uncorrectable_aggregate;
@@ -67,7 +68,8 @@ fn wear(gpu: &Gpu, context: Context) -> Vec<Finding> {
             counted(pages, "retired memory page")
         );
         findings.push(Finding {
-            // A limit that a site has lowered must not get around the budget.
+            // A hard fault ignores the drain budget, so a limit that the site has lowered gives a
+            // soft one.
             hard: pages >= MOST_RETIRED_PAGES,
             ..fail("retired-pages", message, REPLACE)
         });
@@ -153,7 +155,8 @@ fn slowdown(gpu: &Gpu, uuid: &str, context: Context, memory: &mut Memory) -> Opt
         "Check the cooling and the power supplies, and read the BMC's event log.",
     );
     type Judge = fn(&'static str, String, Advice<'static>) -> Finding;
-    // The first two halve the clocks at least. The third is also shown while a clock changes.
+    // The first two causes cut the clocks by half or more, so they fail. `HW_SLOWDOWN` is also set
+    // while a clock changes, so it only warns.
     let causes: [(u64, Judge, &str, &str, Advice); 4] = [
         (
             HW_POWER_BRAKE_SLOWDOWN,
@@ -204,7 +207,7 @@ fn error_rates(gpu: &Gpu, uuid: &str, context: Context, memory: &mut Memory) -> 
         "`nvidia-smi nvlink -e` shows which link. Have it or its bridge looked at.",
     );
     let settings = context.settings;
-    // A link that comes up brings its old errors into the sum.
+    // A link that comes up adds its old errors to the sum, so counting restarts when the links change.
     let over_links = format!("{} {:?}", memory.load.id, gpu.nvlinks);
     let mut findings = Vec::new();
     let mut rate = |code, noun, epoch: &str, count: Option<u64>, limit: u64, advice| {

@@ -10,10 +10,10 @@ use super::nvml::{GPU_FABRIC_STATE_IN_PROGRESS, GPU_FABRIC_STATE_NOT_STARTED};
 /// One GPU. Whatever could not be read is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Gpu {
-    /// NVML's, as nvidia-smi shows it.
+    /// NVML's index, as nvidia-smi shows it.
     pub index: u32,
     pub uuid: Option<String>,
-    /// Without the function, as in an Xid: `0000:48:00`.
+    /// The PCI address without its function number, as in an Xid: `0000:48:00`.
     pub pci_address: Option<String>,
     pub model: Option<String>,
 
@@ -45,7 +45,7 @@ pub struct Gpu {
     /// The bits that say why its clocks are held down.
     pub clock_reasons: Option<u64>,
     pub pcie_replays: Option<u64>,
-    /// The numbers of the links that are up, be they asleep.
+    /// The numbers of the links that are up, including those that sleep to save power.
     pub nvlinks: Option<Vec<u32>>,
     /// Replays and recoveries, summed over `nvlinks`.
     pub nvlink_retries: Option<u64>,
@@ -68,7 +68,8 @@ impl Gpu {
         }
     }
 
-    /// The driver starts such a GPU for its first client, and only then probes the fabric.
+    /// Without persistence mode the driver starts a GPU only when a program opens it, and the GPU
+    /// then needs time to join the fabric.
     pub fn may_have_just_started(&self) -> bool {
         self.persistence == Some(false) && self.fabric.is_some_and(Fabric::is_joining)
     }
@@ -111,7 +112,7 @@ pub struct Call {
     pub name: String,
     /// The GPU's title. Empty for a call about the whole node.
     pub gpu: String,
-    /// It may have to start a GPU that nothing has kept running.
+    /// The call may have to start a GPU that no process keeps open, which is slow.
     pub wakes: bool,
 }
 
@@ -127,7 +128,7 @@ pub enum End {
     Refused(Refusal),
     /// The reader could not run, found no library or crashed.
     Broken(String),
-    /// An earlier reader is still there.
+    /// An earlier reader process has not exited.
     Stuck,
     TimedOut {
         call: Call,
@@ -141,7 +142,7 @@ pub enum End {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reading {
     pub driver: Option<String>,
-    /// Those that were read to the end.
+    /// The GPUs that were read completely.
     pub gpus: Vec<Gpu>,
     pub end: End,
 }
@@ -151,14 +152,14 @@ pub struct Reading {
 pub struct Slot {
     pub address: String,
     pub device_id: String,
-    /// Its class is "3D controller", so it is not there for a screen.
+    /// Its PCI class is "3D controller", so it is not a display card.
     pub headless: bool,
     /// The kernel driver that it is bound to. Empty for none.
     pub driver: String,
 }
 
 impl Slot {
-    /// It is kept for a virtual machine.
+    /// Whether the GPU is reserved for passthrough to a virtual machine.
     pub fn is_set_aside(&self) -> bool {
         self.driver.contains("vfio") || self.driver == "pci-stub"
     }
@@ -168,7 +169,7 @@ impl Slot {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Load {
     pub id: String,
-    /// Seconds since 1970. It may err on the late side.
+    /// When the module was loaded, in seconds since 1970. The true time may be earlier.
     pub at: u64,
 }
 

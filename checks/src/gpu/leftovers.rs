@@ -13,14 +13,14 @@ use super::{Gpu, error, fail, warn};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Process {
     pub parent: u32,
-    /// The real one, which a setuid program leaves as it is.
+    /// The real uid, which a setuid program does not change.
     pub uid: u32,
     pub name: String,
-    /// The name of the file that it runs, if it is root's.
+    /// The file name of its executable. It is read only for root's processes.
     pub program: String,
-    /// Its path in each hierarchy.
+    /// Its path in each cgroup hierarchy.
     pub cgroups: Vec<String>,
-    /// For a slurmstepd, what follows the bracket in its title: the job.
+    /// For a slurmstepd, the job id in its process title.
     pub job: Option<String>,
 }
 
@@ -30,7 +30,7 @@ pub type Table = BTreeMap<u32, Process>;
 pub const STEP_DAEMON: &str = "slurmstepd";
 /// Root's programs that start work for others: hooks, and the MPS server that outlives its clients.
 const LAUNCHERS: [&str; 2] = ["slurmd", "nvidia-cuda-mps-control"];
-/// Where only root can start something.
+/// The cgroups in which only root can start a process.
 const MANAGED: [&str; 4] = ["/system.slice/", "/machine.slice/", "/docker/", "/kubepods"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,7 +52,8 @@ impl Process {
         self.is_roots(STEP_DAEMON) && self.job.is_some()
     }
 
-    /// Slurm puts a step's cgroup under its job's, however it names that.
+    /// The cgroups of the process's job: whatever comes before `/step_` in its paths, since Slurm
+    /// names a job's cgroup in several ways.
     fn job_cgroups(&self) -> impl Iterator<Item = &str> {
         let paths = self
             .cgroups
@@ -62,7 +63,7 @@ impl Process {
     }
 
     fn is_service(&self) -> bool {
-        // What a job leaves behind stays in the unit of Slurm's daemons.
+        // Processes that a job leaves behind stay in the unit of Slurm's daemons, and are no service.
         let is_slurms = |path: &str| path.contains("slurmd") || path.contains(STEP_DAEMON);
         let is_managed = |path: &String| MANAGED.iter().any(|top| path.starts_with(top));
         self.job_cgroups().next().is_none()
@@ -90,7 +91,8 @@ fn lineage<'a>(process: &'a Process, table: &'a Table) -> impl Iterator<Item = &
     std::iter::successors(Some(process), |child| table.get(&child.parent)).take(table.len())
 }
 
-/// The compute processes that nothing in `table` accounts for. A fuller table only clears more.
+/// The compute processes that no job or service in `table` accounts for. Adding processes to the
+/// table can only shorten the list.
 pub fn suspects(gpus: &[Gpu], table: &Table) -> Vec<Suspect> {
     let steps: Vec<&Process> = table.values().filter(|process| process.is_step()).collect();
     let is_live = |cgroup: &str| {
@@ -148,7 +150,7 @@ pub fn judge(suspects: &[Suspect], job_owners: &Result<BTreeSet<u32>, String>) -
         gpu,
     } in suspects
     {
-        // The name comes last, so that it cannot pass for a part of the message.
+        // A user chooses the name, so it comes last, where it cannot imitate a part of the message.
         let held = format!("is held outside any job by pid {pid} of uid {owner}: {name:?}");
         let finding = match job_owners {
             Ok(owners) if owners.contains(owner) || *owner == 0 && !owners.is_empty() => continue,

@@ -19,7 +19,7 @@ const FABRIC: Advice = Advice::software(
 #[derive(Default)]
 pub(super) struct Links {
     pub findings: Vec<Finding>,
-    /// Something is not up yet, and it is too early to hold that against the node.
+    /// A link or the fabric is not up yet, but the driver was loaded too recently to call that a fault.
     pub starting: bool,
 }
 
@@ -49,7 +49,7 @@ pub(super) fn judge(facts: &Facts, context: Context, memory: &mut Memory) -> Lin
     links
 }
 
-/// False also where the GPUs do not tell, as before Hopper.
+/// Also false for GPUs that report no fabric state, such as those before Hopper.
 pub fn have_all_joined(gpus: &[Gpu]) -> bool {
     let has_joined = |gpu: &Gpu| gpu.fabric.is_some_and(|fabric| !fabric.is_joining());
     !gpus.is_empty() && gpus.iter().all(has_joined)
@@ -82,7 +82,7 @@ fn joined(gpu: &Gpu) -> Option<Finding> {
     let unclear = |message: String| Some(warn("fabric-unclear", message, FABRIC));
     match (fabric.state, fabric.status) {
         (GPU_FABRIC_STATE_COMPLETED, 0) => None,
-        // The driver says this of a degraded GPU, but not only of that.
+        // A degraded GPU gives this status, but it has other causes too, so it only warns.
         (GPU_FABRIC_STATE_COMPLETED, ERROR_NOT_SUPPORTED) => {
             unclear("made no attempt to join the NVLink fabric".into())
         }
@@ -102,7 +102,7 @@ fn count(gpu: &Gpu, all: &[Gpu], context: Context, memory: &mut Memory) -> Optio
     let most = memory.links.entry(gpu.uuid.clone()?).or_default();
     *most = up.max(*most);
     let short = |of: usize, source: &str| format!("has {up} of {of} NVLinks up ({source})");
-    // The key overrules the rest, so that a site can accept a link that is down.
+    // `gpu.nvlinks` overrides the comparisons below, so that a site can accept a link that is down.
     if let Some(wanted) = context.settings.nvlinks {
         return (up < wanted).then(|| fail("nvlink-down", short(wanted, "gpu.nvlinks"), LINK));
     }
@@ -117,7 +117,7 @@ fn count(gpu: &Gpu, all: &[Gpu], context: Context, memory: &mut Memory) -> Optio
     let best = siblings
         .filter_map(|other| Some(other.nvlinks.as_ref()?.len()))
         .max()?;
-    // A card with no bridge has no link up. A module on a baseboard needs no bridge.
+    // A PCIe card without a bridge normally has no link up, but a GPU on a baseboard should have.
     let on_baseboard = gpu.fabric.is_some() || gpu.model.as_ref()?.contains("SXM");
     (up < best && (up > 0 || on_baseboard))
         .then(|| warn("nvlink-uneven", short(best, "as on other GPUs here"), LINK))

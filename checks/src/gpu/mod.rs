@@ -39,14 +39,16 @@ pub struct Memory {
     seen: BTreeSet<String>,
     /// The most links that each GPU has had up, by UUID.
     links: BTreeMap<String, usize>,
-    /// When each unbroken series of slowed readings began, and when it was last added to.
+    /// For each GPU and cause of a slowdown, when the slowdown was first and last seen.
     slowed: BTreeMap<String, (u64, u64)>,
-    /// By UUID, with the load of the driver where only the volatile ECC count shows the need.
+    /// The GPUs that need a reset, by UUID. The value is the id of the driver load if the volatile
+    /// ECC count is the only sign of that need.
     needs_reset: BTreeMap<String, Option<String>>,
 }
 
 impl Memory {
-    /// The counts stay, or old errors would look new.
+    /// Forgets the faults seen before a repair. The counters' values stay, or old errors would look
+    /// new.
     pub fn restart_counts(&mut self) {
         self.counters.restart_counts();
         self.seen.clear();
@@ -55,12 +57,12 @@ impl Memory {
     }
 }
 
-/// What the facts are held against.
+/// What the node is expected to have, and the settings for judging it.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub settings: &'a Settings,
     pub machine: Option<&'a Machine>,
-    /// The models of the most GPUs that the node has ever shown.
+    /// The model of each GPU, from when the node had the most GPUs.
     pub remembered: &'a [String],
     pub leases: &'a [Lease],
     /// Seconds since 1970.
@@ -113,7 +115,7 @@ pub fn judge(
     if Verdict::of(&findings) > Verdict::Warn {
         return findings;
     }
-    // A pass can put a node back in service, so a node that was seen only in part gets none.
+    // A pass can undrain the node, so there is none unless every GPU was seen.
     let closing = if presence::is_confined(facts) {
         let count = counted(read.len(), "GPU");
         let message = format!("only {count} can be read from here, as inside a job");

@@ -64,11 +64,11 @@ pub const SRAM_STATUS_V1: u32 = 0x0100_0068;
 #[doc(alias = "nvmlGpuFabricInfo_v2")]
 pub const FABRIC_INFO_V2: u32 = 0x0200_0024;
 
-/// Whether a query's return code says no more than that this GPU, driver or user has no answer.
+/// Whether a return code only means that the query is not available to this GPU, driver or user.
 pub fn is_unsupported(code: u32) -> bool {
     matches!(
         code,
-        // What a driver says to a field that is newer than itself.
+        // A driver returns this for a field that is newer than the driver.
         ERROR_INVALID_ARGUMENT
             | ERROR_NOT_SUPPORTED
             | ERROR_NO_PERMISSION

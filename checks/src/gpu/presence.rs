@@ -66,7 +66,7 @@ fn gone(address: &str) -> Finding {
     finding.about(format!("GPU {address}")).hard()
 }
 
-/// This much can be told without NVML.
+/// Findings for the GPUs that answered earlier and have left the PCI bus. This needs no NVML.
 fn off_the_bus(facts: &Facts, memory: &Memory) -> Vec<Finding> {
     let is_off = |address: &&String| facts.bus.iter().all(|slot| slot.address != **address);
     memory
@@ -82,7 +82,7 @@ pub(super) fn without_driver(facts: &Facts, context: Context, memory: &Memory) -
         .machine
         .map_or(context.remembered.len(), |m| m.gpus as usize);
     let is_waiting = |slot: &Slot| slot.headless && !slot.is_set_aside();
-    // A `machine` line that covers the whole cluster covers its CPU nodes too.
+    // A `machine` key for the whole cluster also applies to CPU nodes, which need no driver.
     let ever_had_one = !(facts.bus.is_empty() && context.remembered.is_empty());
     let first = match ever_had_one && expected > set_aside(facts)
         || facts.bus.iter().any(is_waiting)
@@ -121,7 +121,7 @@ pub(super) fn judge(facts: &Facts, context: Context, memory: &mut Memory) -> Vec
              is right, correct the `machine` key, or without one run `gpuwarden machines --forget`."),
         ));
     }
-    // A site's own constraint is config, and may hide a GPU.
+    // A site's own constraint may hide a GPU, so while a job has changed the node the fault is soft.
     missing
         .iter_mut()
         .for_each(|finding| finding.hard &= !context.is_altered());
@@ -168,7 +168,7 @@ fn absentees(facts: &Facts, memory: &Memory) -> Vec<Finding> {
     absent.into_iter().map(judge).collect()
 }
 
-/// How many GPUs there should be and who says so, and what is amiss with their models.
+/// The expected number of GPUs with the source of that number, and findings for unexpected models.
 fn expectation(gpus: &[Gpu], context: Context) -> (Option<(usize, String)>, Vec<Finding>) {
     let named = || {
         gpus.iter()

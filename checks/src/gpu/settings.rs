@@ -8,7 +8,7 @@ use gpuwarden_policy::units::Span;
 use gpuwarden_policy::values::short_deadline;
 use serde::{Deserialize, Serialize};
 
-/// Where DCGM's health watch fails a GPU.
+/// The number of retired pages at which DCGM's health watch fails a GPU.
 pub(super) const MOST_RETIRED_PAGES: u64 = 63;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

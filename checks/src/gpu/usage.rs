@@ -25,7 +25,7 @@ pub struct Expected<'a> {
 }
 
 impl Expected<'_> {
-    /// A user may give a unit of their own any name, so only the system's count.
+    /// Only units under /system.slice count, because a user can give a unit of their own any name.
     pub fn includes(&self, process: &Process) -> bool {
         let paths = process.cgroups.iter();
         let paths = paths.filter_map(|path| path.strip_prefix("/system.slice/"));
@@ -38,9 +38,9 @@ impl Expected<'_> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Usage {
     Idle,
-    /// By whom, as a clause.
+    /// A phrase that says who uses them.
     InUse(String),
-    /// Why there is no telling, as a clause.
+    /// A phrase that says why that cannot be found out.
     Unknown(String),
 }
 

@@ -48,8 +48,8 @@ pub fn network_mounts(fstab: &str) -> Vec<String> {
     fstab.lines().filter_map(place).collect()
 }
 
-/// A byte may be written as a backslash and three octal digits. Which bytes are depends on the
-/// field and on the kernel's release.
+/// Decodes octal escapes such as `\040`. Which bytes the kernel escapes depends on the field and on
+/// its release, so all are decoded.
 fn unescaped(word: &str) -> String {
     let mut parts = word.split('\\');
     let mut bytes = Vec::from(parts.next().unwrap_or_default());

@@ -19,7 +19,7 @@ pub enum Question {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Answer {
     Mount(Option<Mounted>),
-    /// Free for users, and in all.
+    /// Each pair is the amount that is free for users, and the total.
     Space {
         bytes: (u64, u64),
         inodes: (u64, u64),
@@ -69,7 +69,7 @@ fn fail(code: &str, message: impl AsRef<str>, advice: Advice) -> Finding {
     finding(Verdict::Fail, code, message).diagnose(advice)
 }
 
-/// `question` is one of the settings' own.
+/// `question` must come from [`Settings::questions`] of the same settings.
 pub fn judge_path(settings: &Settings, question: &Question, answer: &Answer) -> Finding {
     const SERVER: Advice =
         Advice::peer("Check its server or disk and the kernel log, then remount it or reboot.");

@@ -79,7 +79,7 @@ fn units(inputs: &Inputs) -> Result<Vec<Finding>> {
     settings.units.iter().zip(states).map(judge).collect()
 }
 
-/// The child's side.
+/// The child process that looks at the paths, so that a hung file system cannot hang the health check.
 pub fn serve(args: &[String]) -> Result<()> {
     child::answer_each(args, |question: &Question| {
         let answer = match question {
@@ -98,11 +98,11 @@ pub fn serve(args: &[String]) -> Result<()> {
 }
 
 fn mount(path: &Path, write: bool) -> io::Result<Answer> {
-    // Unlike stat, this asks the server, and has an automounter do its work.
+    // Unlike stat, statvfs asks the server, and triggers an automount.
     statvfs(path)?;
     let real = path.canonicalize()?;
     let find = |table: &[u8]| mounted_at(&String::from_utf8_lossy(table), &real.to_string_lossy());
-    // The table is slow to read, and is read again only for what may have been mounted just now.
+    // The mount table is slow to read, so it is read again only if the path is not in the first copy.
     static FIRST_TABLE: LazyLock<Vec<u8>> =
         LazyLock::new(|| fs::read(MOUNTINFO).unwrap_or_default());
     let mounted = match find(&FIRST_TABLE) {

@@ -1,4 +1,4 @@
-//! Memory, CPUs and units. `leased` is what the node's jobs have changed, which is no fault.
+//! Memory, CPUs and systemd units. `leased` is what running jobs have changed, which is not a fault.
 
 use gpuwarden_policy::finding::{Advice, Finding, Remedy, Verdict};
 use gpuwarden_policy::lease::Changes;

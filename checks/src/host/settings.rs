@@ -10,7 +10,7 @@ use gpuwarden_policy::units::{Size, Span, deserialize_from_str};
 use gpuwarden_policy::values::{AbsolutePath, UnitName, short_deadline};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-/// Each gets a thread.
+/// The most paths in one table. It is limited because each path is checked in a thread of its own.
 const MOST_PATHS: usize = 250;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -63,9 +63,9 @@ pub struct Mount {
     pub source: Option<String>,
     /// It need not be writable.
     pub read_only: bool,
-    /// Prove that it is writable, with a file that has no name.
+    /// Test that the mount is writable, by writing an unnamed temporary file.
     pub write_test: bool,
-    /// For nodes that lack what the others have.
+    /// Leave this mount unchecked, in a section for nodes that do not have it.
     pub skip: bool,
 }
 
@@ -106,7 +106,7 @@ impl fmt::Display for FileKind {
     }
 }
 
-/// A bare 644 would be decimal, so only text is taken.
+/// Reads a file mode. It must be a string, because TOML would read a bare 644 as decimal.
 fn octal<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u32>, D::Error> {
     let value = toml::Value::deserialize(input)?;
     let mode = value

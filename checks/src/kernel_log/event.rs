@@ -5,13 +5,13 @@ use regex::{Captures, Regex};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Class {
-    /// The end of a fault, which no config turns into one.
+    /// The message says that a fault has ended. The config cannot make it a warning or a failure.
     Relief,
     Harmless,
     Notable,
-    /// Drains within the budget.
+    /// Drains the node if the drain budget allows.
     Fault,
-    /// Drains whatever the budget.
+    /// Drains the node even if the drain budget is used up.
     Fatal,
 }
 
@@ -31,12 +31,12 @@ pub struct Event {
     /// A PCI address, or empty where the message has none.
     pub device: String,
     pub class: Class,
-    /// Never the log's own words, of which a user chooses some.
+    /// Our own description. It never quotes the log, since a user can choose parts of a message.
     pub meaning: String,
     pub advice: Advice<'static>,
-    /// The codes that tell of the same incident better.
+    /// The codes that report the same incident better. If one of them is logged too, this is left out.
     pub echo_of: &'static [&'static str],
-    /// The device has got over the earlier faults of this code.
+    /// The device has recovered from its earlier faults with this code.
     pub recovered: bool,
 }
 
@@ -77,7 +77,7 @@ impl Kind {
 
 /// A regular expression in which `<pci>` is an address, with or without its function.
 ///
-/// `\d` and `\w` are narrowed to ASCII: Unicode's take longer to compile than a log to read.
+/// `\d` and `\w` are limited to ASCII: compiling their Unicode forms takes longer than reading a log.
 pub fn pattern(text: &str) -> Regex {
     let address = "[[:xdigit:]]{4,8}:[[:xdigit:]]{2}:[[:xdigit:]]{2}(?:[.][0-7])?";
     let text = text.replace("<pci>", address);

@@ -10,7 +10,7 @@ use super::recognise::{Unfinished, recognise};
 use super::tally::{Origin, Tally};
 use super::{Settings, finding};
 
-/// A storm must not keep a run going. The next run takes the rest.
+/// The most records that one run reads, so that a flood cannot keep it going. The next run continues.
 const MOST_RECORDS: u64 = 500_000;
 
 /// How far the log of this boot has been read.
@@ -42,14 +42,15 @@ impl Record<'_> {
         let mut number = || fields.next()?.parse::<u64>().ok();
         Some(Record {
             is_kernel: number()? < 8,
-            // No cursor could move past the last number.
+            // Reject u64::MAX, because the cursor stores the next sequence number.
             sequence: number().filter(|sequence| *sequence < u64::MAX)?,
             time: Duration::from_micros(number()?),
             text: line[end + 1..].trim_ascii_end(),
         })
     }
 
-    /// On one line: what follows a newline may be a user's file name, so it never opens a message.
+    /// The text as one line. What follows a newline may be a user's file name, so it must not be
+    /// matched as the start of a message.
     pub fn message(&self) -> String {
         String::from_utf8_lossy(self.text).replace(r"\x0a", " ")
     }
@@ -69,8 +70,8 @@ pub struct Reading<'a> {
 impl<'a> Reading<'a> {
     pub fn new(settings: &'a Settings, cursor: &'a mut Cursor, uptime: Duration) -> Reading<'a> {
         let horizon = uptime.saturating_sub(settings.max_age.0);
-        // The log's clock drifts from the uptime over months. Whatever its stamp, a record is no
-        // older than the last run that did not see it.
+        // The log's clock drifts from the uptime over months. So if the log was read to its end
+        // within `max_age`, every new record is recent, whatever its timestamp.
         let is_all_recent = cursor.caught_up.is_some_and(|at| at >= horizon.as_secs());
         Reading {
             cursor,
@@ -95,7 +96,7 @@ impl<'a> Reading<'a> {
         let Some(record) = Record::parse(line).filter(unread) else {
             return;
         };
-        // What was overwritten before the first run is history, not a loss.
+        // Records that were overwritten before the first run are not reported as lost.
         if self.cursor.next > 0 && record.sequence > self.cursor.next {
             self.lost += record.sequence - self.cursor.next;
             self.cursor.unfinished = Unfinished::default();

@@ -110,7 +110,7 @@ const LINES: [(&str, &Kind); 9] = [
 static PATTERNS: LazyLock<[(Regex, &Kind); 9]> =
     LazyLock::new(|| LINES.map(|(line, kind)| (pattern(&format!("^(?:{line})")), kind)));
 
-/// The device, the function that speaks, or both.
+/// The start of a message: the PCI address, the kernel function that logged it, or both.
 static START: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^(?:mlx5_core (?<device><pci>): )?(?:\w+:\d+:\(pid \d+\): )?"));
 

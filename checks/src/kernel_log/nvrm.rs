@@ -71,7 +71,8 @@ const LINES: [(&str, &Kind); 6] = [
 static PATTERNS: LazyLock<[(Regex, &Kind); 6]> =
     LazyLock::new(|| LINES.map(|(line, kind)| (pattern(&format!(r"^(?:GPU\d+ )?{line}")), kind)));
 
-/// The opening of the three-line form and, where the lines came as one record, the rest of it.
+/// The first line of the three-line message on a GPU that has fallen off the bus. It also matches
+/// the second line where all three came as one record.
 static OPENING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"^The NVIDIA GPU (?<device><pci>)(?: +(?:NVRM: )?\(PCI ID: \w+:\w+\) +(?:NVRM: )?installed in this system has +(?:NVRM: )?)?",

@@ -38,7 +38,7 @@ fn read(log: impl Read, reading: &mut Reading) -> io::Result<()> {
     Ok(())
 }
 
-/// The device, which gives one record for each read, as a stream of lines that ends.
+/// Wraps /dev/kmsg, which gives one record for each read, as a stream of lines that ends at the last.
 struct Records<R>(R);
 
 impl<R: Read> Read for Records<R> {

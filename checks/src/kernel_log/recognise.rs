@@ -19,7 +19,7 @@ pub struct Unfinished {
     firmware_fatal: bool,
 }
 
-/// The plain comparisons spare a healthy run the compiling of any pattern.
+/// Substring tests come first, so that a run on a healthy node compiles no regular expression.
 pub fn recognise(message: &str, unfinished: &mut Unfinished) -> Option<Event> {
     if message.starts_with("NVRM: Xid ") {
         xid::event(message)

@@ -16,14 +16,14 @@ use super::recognise::{Unfinished, recognise};
 use super::tally::{Occurrence, Origin, Tally};
 use super::{Settings, finding, prefix};
 
-/// How many hosts may be in the middle of an event at once.
+/// The most hosts for which a message of several lines is tracked at once.
 const MOST_UNFINISHED: usize = 10_000;
 
-/// dmesg and journalctl indent a message's later lines by the width of its prefix. Less than this
-/// comes from pasting.
+/// dmesg and journalctl indent a message's later lines by the width of its prefix. A smaller indent
+/// than this is taken to come from pasting.
 const SHORTEST_PREFIX: usize = 10;
 
-/// What shows text with no prefixes, such as `dmesg -t` prints, to be a kernel log.
+/// Line starts that identify text with no prefixes, such as `dmesg -t` prints, as a kernel log.
 const KERNEL_WORDS: [&str; 7] = [
     "Linux version ",
     "NVRM: ",
@@ -51,13 +51,13 @@ struct JournalEntry {
     message: String,
 }
 
-/// The last line that had a prefix, as far as the lines that continue it depend on it.
+/// What continuation lines need to know about the last line that had a prefix.
 struct Opening {
     indent: usize,
     speaker: Speaker,
     host: Option<String>,
-    /// Only the message on a lost GPU is followed into its later lines. In others they may be
-    /// a user's file name.
+    /// Continuation lines are read only for the message on a lost GPU. In other messages they may
+    /// be a user's file name.
     names_a_gpu: bool,
 }
 
@@ -148,7 +148,7 @@ impl<'a> SavedLog<'a> {
                 names_a_gpu: is_kernel && line.message.starts_with("NVRM: The NVIDIA GPU "),
             });
         }
-        // A line with no prefix belongs to whoever spoke last.
+        // A line with no prefix has the same source and host as the last line that had one.
         let host = match &self.opening {
             Some(opening) if opening.speaker == Speaker::Program => return,
             opening => opening.as_ref().and_then(|opening| opening.host.clone()),

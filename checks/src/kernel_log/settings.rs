@@ -54,7 +54,7 @@ impl Settings {
 #[serde(try_from = "String")]
 struct Code(String);
 
-/// Wider than the catalogs, so that a site can class the codes of a newer driver.
+/// The ranges are wider than the catalogs, so that a site can give a verdict to a newer driver's code.
 const NUMBERED: [(&str, RangeInclusive<u32>); 2] = [("xid", 1..=255), ("sxid", 10_000..=39_999)];
 
 impl TryFrom<String> for Code {

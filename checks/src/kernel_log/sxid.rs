@@ -38,7 +38,7 @@ const CATALOG: &[(&[u32], Class, &str, Advice)] = &[
     (&[20012], Notable, "unsteady NVLink connection", WATCH),
     (&[22013], Notable, "NVSwitch link controller request failed", WATCH),
 
-    // Fatal by the driver's source, not by the guide.
+    // The driver's source treats the next two as fatal, though the guide does not.
     (&[10003], Fault, "unhandled NVSwitch interrupt", RESET),
     (&[10006], Fault, "NVSwitch shut down by heat", COOLING),
 
@@ -85,7 +85,8 @@ pub fn event(message: &str) -> Option<Event> {
     ))
 }
 
-/// Short of those that are always fatal, a code drains only if the driver does not contradict it.
+/// Some codes are always fatal. Any other drains only if the severity that the driver logged does
+/// not contradict the catalog.
 fn judge(number: u32, severity: &str) -> (Class, &'static str, Advice<'static>) {
     if matches!(number, 12020 | 22003 | 22011 | 23001..=23017) {
         return (Fatal, "error fatal to the whole NVSwitch fabric", RESET);

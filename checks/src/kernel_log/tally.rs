@@ -1,4 +1,4 @@
-//! Events folded by host, device and code, so that a storm takes no more room than one of them.
+//! Counts events by host, device and code, so that a flood of one event takes a single entry.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::event::{Class, Event};
 use super::{Settings, finding};
 
-/// For each verdict, so that harmless events cannot crowd out a fault.
+/// The most entries for each verdict, so that harmless events cannot crowd out a fault.
 const MOST_ENTRIES: usize = 10_000;
 
 /// Where and when a message was logged.
@@ -34,7 +34,7 @@ pub struct Occurrence {
 
 struct Entry {
     event: Event,
-    /// By the site's config, before any excuse.
+    /// The verdict under the site's config, before `excuse` lowers it.
     verdict: Verdict,
     /// Why a fault only warns.
     excuse: Option<String>,
@@ -64,7 +64,8 @@ impl<'a> Tally<'a> {
         }
     }
 
-    /// Only the gravest form of a code is counted: one fatal error among many others is one.
+    /// Only the most severe form of a code is counted: one fatal error among many mild ones counts
+    /// as 1.
     pub fn add(&mut self, event: Event, text: &str, origin: Origin) {
         let host = origin.host.map(str::to_owned);
         let key = (host, event.device.clone(), event.code.clone());
@@ -128,7 +129,7 @@ impl<'a> Tally<'a> {
     }
 
     fn is_echo(&self, (host, device, _): &Key, echo: &Entry) -> bool {
-        // An Xid's address has no function.
+        // An Xid's PCI address has no function number, so try the address without one too.
         let devices = [device, device.split('.').next().unwrap_or_default()];
         let told = |code: &str, device: &str| {
             let key = (host.clone(), device.to_owned(), code.to_owned());
@@ -150,7 +151,7 @@ impl Entry {
         }
     }
 
-    /// An echo ranks below what it repeats, so that the pair counts once.
+    /// An event that only repeats another (see `echo_of`) ranks lower, so that the two count once.
     fn rank(&self) -> (Verdict, Class, bool) {
         (
             self.verdict(),

@@ -14,8 +14,8 @@ static START: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"^NVRM: Xid \((?:PCI:)?(?<device><pci>)(?: GPU-C?I:\d+)*\): (?<number>\d{1,4})(?:,|$)")
 });
 
-// These two are looked for behind the process name. Each is too long to fit in one, and has no
-// place for the comma that ends it.
+// These two patterns match after the process name, which a user chooses. A name cannot forge them:
+// each is longer than a name can be, and cannot span the comma that follows the name.
 static LINK_ERROR: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r" (?<severity>Fatal|Non-?fatal) +XC\d +i\d+ +Link +-?\d+(?: +\(0x(?<info>[[:xdigit:]]{8}))?",
@@ -65,8 +65,8 @@ fn link_error(number: u32, text: &str) -> Judgement {
     }
 }
 
-/// The two causes of a fatal link-down for which the catalog's action is to ignore it. Drivers
-/// have marked a link-down in the low bits in two ways.
+/// Whether a fatal link-down has one of the two causes that NVIDIA's catalog says to ignore.
+/// Drivers have used two encodings for a link-down in the low bits.
 fn is_down_by_software(info: u32) -> bool {
     let is_link_down = info & 0x3ff == 0x1c6 || info & 0x7f == 0x11;
     is_link_down && matches!((info >> 20) & 0x3f, 0x26 | 0x28)

@@ -87,7 +87,8 @@ const CATALOG: &[(&[u32], Class, &str, Advice)] = &[
     (&[160], Harmless, "memory channel retired", NOTHING),
     (&[162], Harmless, "power smoothing resumed", NOTHING),
 
-    // The catalog leaves the GPU in service for these, but they tell of its hardware.
+    // NVIDIA's catalog leaves the GPU in service for these, but they point to its hardware, so they
+    // warn.
     (&[63], Notable, "memory row marked for remapping", REMAP),
     (&[80], Notable, "corrupt data reached the GPU", WATCH),
     (&[92], Notable, "many corrected memory errors", WATCH),

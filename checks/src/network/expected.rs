@@ -16,14 +16,14 @@ pub struct Expected {
     pub nic: Nic,
     pub port: u32,
     pub rate: Option<Rate>,
-    /// The profile lists it. Any other RDMA port is only watched, and can do no more than warn.
+    /// The profile lists this port. Other RDMA ports are checked too, but can only warn.
     pub required: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ExpectedPorts {
     pub present: Vec<Expected>,
-    /// On what is missing, or cannot be told apart.
+    /// Findings for the ports that are missing, or cannot be matched to the profile's networks.
     pub findings: Vec<Finding>,
 }
 
@@ -33,7 +33,8 @@ const MISSING: Advice = Advice::hardware(
     replace it. If it was removed on purpose, correct the profile or run `gpuwarden machines --forget`.",
 );
 
-/// The adapter that `old` is now. Some clouds give new addresses at each boot.
+/// Finds the remembered adapter `old` among the present `nics`: by PCI address, or else by name,
+/// because some clouds assign new addresses at each boot.
 fn current<'a>(old: &Nic, remembered: &[Nic], nics: &'a [Nic]) -> Option<&'a Nic> {
     let alike = || nics.iter().filter(|nic| nic.rdma == old.rdma);
     let moved = alike().any(|nic| !remembered.iter().any(|r| r.address == nic.address));
@@ -109,7 +110,9 @@ impl ExpectedPorts {
     }
 }
 
-/// Other names or a smaller order from the cloud are likelier than the loss of every adapter.
+/// The finding for a node that has never shown any of its profile's adapters. It is a skip unless
+/// their driver is missing: other device names, or an instance ordered without them, are likelier
+/// than the loss of every adapter.
 fn never_seen(machine: &Machine, driverless: usize) -> Finding {
     if driverless >= machine.data_networks().count() {
         let message = format!("no driver for {}", counted(driverless, "network adapter"));

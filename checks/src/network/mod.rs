@@ -21,9 +21,9 @@ use crate::counters::Counters;
 pub struct Settings {
     #[serde(deserialize_with = "short_deadline")]
     pub timeout: Span,
-    /// More than this fails. Reseating a cable or restarting a switch takes one or two.
+    /// A port with more link flaps fails. Reseating a cable or restarting a switch causes one or two.
     pub max_flaps_per_hour: u64,
-    /// More than this warns.
+    /// A port with more errors gets a warning.
     pub max_errors_per_hour: u64,
 }
 

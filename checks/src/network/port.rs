@@ -19,7 +19,7 @@ pub struct Port {
     /// How often the link has gone down.
     pub flaps: Option<u64>,
     pub errors: BTreeMap<String, u64>,
-    /// It changes when the driver makes the device anew, and so starts its counters again.
+    /// An id that changes when the driver creates the device anew, which resets its counters.
     pub epoch: String,
 }
 
@@ -61,7 +61,7 @@ impl Port {
     }
 }
 
-/// Nothing for a port that is neither required nor was ever up.
+/// Gives no finding for a port that is down, is not required and has never been up.
 pub fn judge(
     expected: &Expected,
     reading: &Reading,
@@ -141,7 +141,7 @@ fn judge_port(
     let wanted = expected.rate.map(|rate| rate.0 * 8.0);
     let (verdict, standard, word) =
         wanted.map_or((Verdict::Warn, *best, "was"), |w| (fail, w, "expected"));
-    // A link's rate drops by a quarter at least, and FDR's 56 Gb/s is also written as 54.
+    // Allow 10%: FDR's 56 Gb/s is also written as 54, and a degraded link loses at least a quarter.
     if let Some(rate) = port.rate.filter(|rate| *rate < standard * 0.9) {
         let message = format!("runs at {rate} Gb/s, {word} {standard}");
         findings.push(finding(verdict, "port-slow", message).diagnose(CABLE));
@@ -154,7 +154,7 @@ fn judge_port(
         let message = format!("lost its link {} in the last hour", counted(flaps, "time"));
         findings.push(finding(verdict, code, message).diagnose(CABLE));
     }
-    // A link that goes down or comes up makes one burst of errors.
+    // A link that goes down or comes up causes one burst of errors, so one increase does not count.
     let grown = errors
         .iter()
         .filter(|(_, g)| g.last_hour > settings.max_errors_per_hour && g.steps > 1);

@@ -12,7 +12,7 @@ use gpuwarden_policy::machine::Nic;
 use super::{ExpectedPorts, Memory, Port, Reading, Settings, finding, judge};
 use crate::passive::Inputs;
 
-/// The counters that a bad cable moves. Congestion moves others, and is no fault of the node.
+/// The counters that a bad cable raises. Those that congestion raises are no fault of the node.
 const RDMA_ERRORS: [&str; 4] = [
     "symbol_error",
     "port_rcv_errors",
@@ -32,7 +32,7 @@ pub fn check(inputs: &Inputs, memory: &mut Memory) -> Vec<Finding> {
         &nics::with_listed(&inputs.config.machines),
         nics::driverless,
     );
-    // These files are answered by the adapter's firmware, which may have hung.
+    // Reading these files queries the adapter's firmware, which may hang, so a child process does it.
     let ports: Vec<(&Nic, u32)> = present.iter().map(|port| (&port.nic, port.port)).collect();
     match child::ask_each::<Reading>("ports", &ports, settings.timeout) {
         Ok(readings) => {
@@ -49,7 +49,7 @@ pub fn check(inputs: &Inputs, memory: &mut Memory) -> Vec<Finding> {
     findings
 }
 
-/// The child's side.
+/// The child process that reads the ports in /sys.
 pub fn serve(args: &[String]) -> Result<()> {
     child::answer_each(args, |(nic, port): &(Nic, u32)| {
         let device = nics::folder(nic);
@@ -99,7 +99,7 @@ fn rdma(folder: &Path) -> Port {
     if attribute(folder.join("link_layer")) != "Ethernet" {
         return port;
     }
-    // A RoCE port's link is its interface's, and only that counts what happens to it.
+    // For a RoCE port, only its Ethernet interface counts link flaps and errors.
     let mut interfaces = gpuwarden_host::node::entries(folder.join("../../device/net"));
     // Soft RoCE has no adapter, and names its interface instead.
     let parent = attribute(folder.join("../../parent"));

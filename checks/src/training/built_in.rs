@@ -16,7 +16,7 @@ const CORRUPT: Advice = Advice::hardware(
     Run NVIDIA's field diagnostic, and have it replaced.",
 );
 
-/// `limit` is the profile's, which counts unless the site has set its own.
+/// `limit` is the profile's step time limit, which applies unless `training.max_step_time` is set.
 pub fn judge(outcome: &Outcome, settings: &Settings, limit: Option<Span>) -> Finding {
     Run(outcome).judge(settings, limit)
 }
@@ -39,7 +39,8 @@ impl Run<'_> {
         }
     }
 
-    /// cuBLAS promises the same bits only on GPUs of one kind and size.
+    /// Groups the ranks by GPU model and multiprocessor count, because cuBLAS promises
+    /// bit-identical results only within such a group.
     fn kinds(&self) -> Vec<Vec<usize>> {
         let mut kinds = BTreeMap::<_, Vec<usize>>::new();
         for (rank, gpu) in self.0.devices.iter().enumerate() {
@@ -152,7 +153,7 @@ impl Run<'_> {
                 lasting(own),
                 self.names(&[slowest])
             );
-            // The faster half sets the pace, so that two slow GPUs do not excuse each other.
+            // Negation picks the faster of two middle values, so that slow GPUs do not hide each other.
             let usual = -median(kind.iter().map(|rank| -time(rank))).unwrap_or(0.0);
             if own > usual * (1.0 + f64::from(settings.max_lag_percent) / 100.0) {
                 let message = format!("{fact}, {} on its siblings", lasting(usual));

@@ -18,7 +18,7 @@ pub use site::{Ending, Pattern};
 pub struct Settings {
     #[serde(deserialize_with = "within::<_, 2, 10_000>")]
     pub steps: u32,
-    /// Of the model's layers, and the number of samples in a GPU's batch.
+    /// The width of the model's layers, which is also the number of samples in a GPU's batch.
     #[serde(deserialize_with = "within::<_, 16, 16_384>")]
     pub width: u32,
     /// How much longer than its siblings a GPU may take, in percent.
@@ -27,9 +27,9 @@ pub struct Settings {
     pub max_step_time: Option<Span>,
     /// The site's own command, instead of the built-in loop.
     pub run: Option<Argv>,
-    /// What that must print.
+    /// A pattern that the output of `run` must match.
     pub success: Option<Pattern>,
-    /// Its first group is the seconds that a step took.
+    /// A pattern for the output of `run`, whose first group is the seconds that a step took.
     pub step_time: Option<Pattern>,
     #[serde(deserialize_with = "env::deserialize")]
     pub env: Env,

@@ -31,7 +31,7 @@ pub struct TrainingCheck<'a> {
     settings: Settings,
 }
 
-/// It holds the command that last ran to its end here.
+/// The file that records which `training.run` command last succeeded on this node.
 fn proof_path() -> PathBuf {
     Path::new(HISTORY_DIR).join("training-proof.json")
 }

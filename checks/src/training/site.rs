@@ -39,7 +39,7 @@ pub struct Ending<'a> {
 }
 
 impl Settings {
-    /// Its keys may come from several files, so this waits until they are merged.
+    /// The section's keys may come from several config files, so this runs after they are merged.
     pub(crate) fn require_complete(&self) -> Result<()> {
         let has_patterns = self.success.is_some() || self.step_time.is_some();
         ensure!(
@@ -72,7 +72,7 @@ impl Settings {
                 .rev()
                 .find(|line| !line.trim().is_empty());
             let message = format!("{how}: {}", one_line(last.unwrap_or("no output"), 120));
-            // A typo or a missing module would otherwise drain healthy nodes.
+            // A command that has never worked here does not drain: it may have a typo or lack a module.
             return match ending.is_proven {
                 true => finding(Verdict::Fail, "training-failed", message).advise("Read its output, and look for Xids in the kernel log."),
                 false => finding(Verdict::Error, "training-unproven", message).diagnose(Advice::config("It has never worked on this node, so the fault may be the command's. Read its output.")),

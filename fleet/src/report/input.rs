@@ -18,7 +18,7 @@ use crate::archive::{self, Archive, Kept, SWEEPS_RECALLED};
 use crate::stragglers::Stragglers;
 use crate::sweep::{Point, Sweep};
 
-/// By default the timer comes to every node in a week.
+/// How far back from the newest sweep a report reads. By default the timer tests every node in a week.
 const RECENT_SECONDS: u64 = 8 * 24 * 3600;
 
 const LARGEST_SAVED: Size = Size(512 << 20);
@@ -210,7 +210,8 @@ fn saved<T: Kept>(archive: &Archive, troubles: &mut Vec<Finding>) -> impl Iterat
     })
 }
 
-/// A tool may have reordered the keys. None of them is in a document of nccl-tests.
+/// Whether a file starts like a saved result. Any of these keys may come first, since a tool may
+/// have reordered them. nccl-tests' JSON has none of them.
 fn is_saved(start: &[u8]) -> bool {
     let keys = "format id started_at findings members trials heatmaps";
     let start = String::from_utf8_lossy(start);

@@ -23,15 +23,15 @@ pub struct LatestResults<'a> {
 pub struct Node<'a> {
     /// Its newest result.
     pub member: &'a Member,
-    /// The place of that result's sweep among the sweeps.
+    /// The index of that result's sweep in `Results::sweeps`.
     pub sweep: usize,
     /// The result before that one.
     pub before: Option<&'a Member>,
-    /// The worst that stands against it, straggler tests included.
+    /// The worst verdict of its current findings, straggler tests included.
     pub verdict: Verdict,
 }
 
-/// What a finding is on. A wider cause is looked into first.
+/// What a finding is about. The widest comes first, since it should be investigated first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scope {
     Fleet,
@@ -51,7 +51,7 @@ pub struct Entry<'a> {
 }
 
 impl Node<'_> {
-    /// In percent, if both results are of the same test.
+    /// The change in bandwidth since the previous result, in percent, if both are of the same test.
     pub fn change(&self) -> Option<f64> {
         let before = self.before?;
         let (old, new) = (before.measured?, self.member.measured?);
@@ -151,7 +151,7 @@ impl<'a> LatestResults<'a> {
         }
     }
 
-    /// The two switches that a passing pair was under.
+    /// The two switches of a pair that passed across switches.
     fn sound_crossing(&self, trial: &Trial) -> Option<[&'a str; 2]> {
         let [a, b] = &trial.nodes[..] else {
             return None;

@@ -1,5 +1,5 @@
-//! A saved result is a file that anybody may have edited, so its text is cut to bounded, single
-//! lines before anything shows it. Escaping is the business of each format.
+//! Anybody may have edited a saved result, so its text is cut to single lines of limited length
+//! before it is shown. Each output format does its own escaping.
 
 use gpuwarden_policy::finding::Finding;
 use gpuwarden_policy::text::one_line;

@@ -14,11 +14,11 @@ pub const QOS_FORMAT: &str = "format=Name,MaxWall,Preempt,PreemptMode,Flags";
 pub struct Qos {
     pub name: String,
     max_minutes: Option<u64>,
-    /// The names of those whose jobs it preempts.
+    /// The names of the QOS whose jobs this one preempts.
     preempts: Vec<String>,
     /// It has the mode `WITHIN`, so its jobs preempt each other.
     preempts_itself: bool,
-    /// `None` leaves it to the cluster's.
+    /// `None` means that the cluster's `PreemptMode` applies.
     pub preempt_mode: Option<PreemptMode>,
     overrides_partition_qos: bool,
     overrides_max_time: bool,
@@ -42,9 +42,9 @@ struct Association {
 /// Empty for a cluster with no database, or one that does not answer.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Accounting {
-    /// The one that the user's jobs go to.
+    /// The account that the user's jobs are charged to.
     account: Option<String>,
-    /// The QOS that they ask for.
+    /// The QOS that the jobs ask for.
     asked_qos: Option<String>,
     associations: Vec<Association>,
     parents: BTreeMap<String, String>,

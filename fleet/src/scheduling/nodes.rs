@@ -26,7 +26,7 @@ pub struct Node {
     pub position: Position,
 }
 
-/// What a job can have of a node: not the cores that are reserved for the system.
+/// The CPUs that a job can have on a node, without the cores that are reserved for the system.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cpus {
     pub all: u32,
@@ -69,7 +69,8 @@ pub fn cpus(scontrol: &str) -> BTreeMap<String, Cpus> {
 }
 
 impl Node {
-    /// Why no job of ours can run on it. One of our jobs in a reservation may use a node in maintenance.
+    /// Why no job of ours can run on this node. With `is_reserved` the job is in a reservation, and
+    /// may use a node in maintenance.
     pub fn obstacle(&self, is_reserved: bool) -> Option<String> {
         match self.gpus {
             0 => Some("Slurm knows of no GPU on it".to_owned()),

@@ -73,7 +73,7 @@ impl Admission {
         allowed.or_else(denied).unwrap_or_default()
     }
 
-    /// For somebody who goes by all of these names. With none, nothing speaks against them.
+    /// Whether any of a job's names, such as its groups, is allowed. An empty list is always allowed.
     pub fn admits(&self, names: &[String]) -> bool {
         let is_on = |list: &[String]| names.iter().any(|n| list.contains(&n.to_lowercase()));
         match self {

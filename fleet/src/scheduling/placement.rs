@@ -9,7 +9,7 @@ use gpuwarden_policy::units::Span;
 use super::accounting::Accounting;
 use super::partition::{Partition, PreemptMode};
 
-/// For a prolog that starts a sidecar, and for the job's own account of an overrun.
+/// Added to a job's time limit, for a prolog that starts a sidecar and for the job to report a hang.
 const SLACK: Span = Span::secs(240);
 
 /// What a job asks for.
@@ -40,7 +40,8 @@ pub struct Terms {
     pub max_minutes: Option<u64>,
     pub max_nodes: Option<usize>,
     pub max_cpus_per_node: Option<u32>,
-    /// It would preempt others if it queued for a busy node, so it must wait outside the queue.
+    /// The job would preempt others if it queued for a busy node, so it is submitted only to idle
+    /// nodes.
     pub preempts: bool,
 }
 
@@ -72,12 +73,12 @@ pub struct Rules {
     pub has_account_trees: bool,
     /// The only partitions to consider, if the caller has named any.
     pub named: Vec<String>,
-    /// The partitions in which Slurm has refused a trial submission, with its words.
+    /// The partitions that refused `srun --test-only`, each with Slurm's message.
     pub refused: BTreeMap<String, String>,
 }
 
 impl Rules {
-    /// What holds for everybody's jobs in these partitions.
+    /// The rules that apply to every user's jobs in these partitions.
     pub fn new(settings: &Settings, partitions: Vec<Partition>) -> Rules {
         let mode = PreemptMode::parse(settings.get("PreemptMode").unwrap_or_default());
         let release = settings.get("SLURM_VERSION").and_then(Release::parse);
@@ -97,8 +98,8 @@ impl Rules {
         }
     }
 
-    /// The best partition is one in which the job preempts nobody. After that it is one with room
-    /// for all its nodes, one in which nobody preempts it, one with all its time, and the default.
+    /// Chooses the node's partition. In order of importance: the job preempts nobody, `MaxNodes`
+    /// allows it, nobody can preempt it, it gets all its time, and the partition is the default.
     pub fn choose(&self, node: &str, need: Need) -> Result<Terms, String> {
         let (mut open, mut reasons) = (Vec::new(), Vec::new());
         let is_wanted = |it: &&Partition| self.named.is_empty() || self.named.contains(&it.name);
@@ -152,7 +153,7 @@ impl Rules {
         }
     }
 
-    /// What another job could do to ours.
+    /// How another job could preempt ours in this partition.
     fn risk(&self, partition: &Partition, node: &str) -> PreemptMode {
         let mode = match self.preemption {
             _ if self.is_gang && partition.forces_sharing => Some(PreemptMode::Suspend),

@@ -17,8 +17,8 @@ pub fn value<'a>(args: &'a [String], name: &str, letter: Option<char>) -> Option
     (0..args.len()).rev().find_map(at)
 }
 
-/// For one task on each of `need.nodes` nodes that are like these. They end with the site's own
-/// `args` and the partition.
+/// srun's options for one task on each of `need.nodes` nodes like these. The site's own `args` and
+/// the partition come last.
 pub fn options(nodes: &[&Node], terms: &Terms, need: Need, args: &[String]) -> Vec<String> {
     let given = |name: &str, letter| value(args, name, letter);
     let gpus = nodes.iter().map(|node| node.gpus).min().unwrap_or(1);
@@ -50,7 +50,7 @@ pub fn options(nodes: &[&Node], terms: &Terms, need: Need, args: &[String]) -> V
     if given("time", Some('t')).is_none() {
         let within = |minutes: u64| minutes.min(terms.max_minutes.unwrap_or(minutes));
         options.push(format!("--time={}", within(need.most_minutes)));
-        // So it can still run before a maintenance reservation.
+        // A lower minimum time lets the job run before a maintenance reservation begins.
         options.push(format!("--time-min={}", within(need.least_minutes)));
     }
     options.extend_from_slice(args);

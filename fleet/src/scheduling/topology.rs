@@ -10,8 +10,8 @@ use gpuwarden_policy::text::field;
 pub struct Position {
     /// Its leaf switch, or its base block.
     pub switch: Option<String>,
-    /// Its base block, or the top switch of its tree. Slurm gives no job of two nodes one from
-    /// each of two islands.
+    /// Its base block, or the top switch of its tree. Slurm does not run a two-node job on nodes of
+    /// two different islands.
     pub island: Option<String>,
 }
 

@@ -1,10 +1,10 @@
-//! From the delays that began at each rank and link to those that are at fault.
+//! Decides which ranks and links are at fault, from the number of delays that began at each.
 
 use std::cmp::Reverse;
 
 use gpuwarden_bench::workload::ring::{Layout, Origin};
 
-/// How likely chance alone may be to make any rank, or any link, of a healthy fleet stand out.
+/// The accepted probability that a rank or a link of a healthy fleet stands out by chance.
 const RISK: f64 = 1e-3;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,7 +28,7 @@ pub enum Fault {
     Pauses(usize),
     /// Both of its links are slow, and the links beyond them are not.
     Transfers(usize),
-    /// So many slow links in a row, from this rank on, which single out no rank.
+    /// `count` slow links in a row, starting at the rank `first`, which single out no rank.
     Links { first: usize, count: usize },
 }
 
@@ -54,13 +54,13 @@ fn bar(mut counts: Vec<u64>) -> u64 {
     let mut ordinary = counts.len() / 2;
     loop {
         let sum = counts[..ordinary].iter().sum::<u64>() as f64;
-        // On the high side, as a small fleet says little about the rate.
+        // Estimate the rate on the high side, since a small fleet says little about it.
         let rate = (sum + 2.0 * sum.sqrt() + 1.0) / ordinary.max(1) as f64;
         let is_unlikely = |count: &u64| {
             let count = *count as f64;
             count - rate + count * (rate / count).ln() <= allowed
         };
-        // Healthy machines differ by more than chance, too.
+        // Healthy machines differ by more than chance, so also require three times the usual rate.
         let least = ((3.0 * rate).ceil() as u64).max(3);
         let bar = (least..).find(is_unlikely).expect("the bound falls");
         match counts.partition_point(|count| *count < bar) {
@@ -79,7 +79,7 @@ impl Tally {
         }
     }
 
-    /// Returns how many have now begun there.
+    /// Counts a delay, and returns how many have now begun at that origin.
     pub fn add(&mut self, origin: Origin, longest: u32) -> u64 {
         let delays = match origin {
             Origin::Pause(rank) => &mut self.pauses[rank],
@@ -101,7 +101,8 @@ impl Tally {
         let mut faults = Vec::from_iter(paused.map(|r| (Fault::Pauses(r), self.pauses[r])));
         for (first, count) in rows(layout, is_slow) {
             let row = || (0..count).map(|steps| layout.ahead(first, steps));
-            // Only a leg's longest pause is known, so any others look like a slow transfer.
+            // Only the longest pause in each transfer is recorded, so a rank's other pauses look
+            // like a slow link.
             if row().all(|link| pauses(link) || pauses(layout.next(link))) {
                 continue;
             }
@@ -144,7 +145,7 @@ fn rows(layout: &Layout, is_slow: impl Fn(usize) -> bool) -> Vec<(usize, usize)>
 }
 
 impl Fault {
-    /// The ranks that a delay at `origin` is laid to, if it is one of this fault's.
+    /// The ranks to blame for a delay at `origin`. Empty if the delay is not part of this fault.
     pub fn ranks_behind(self, origin: Origin, layout: &Layout) -> Vec<usize> {
         match (self, origin) {
             (Fault::Pauses(rank), Origin::Pause(at)) if at == rank => vec![rank],

@@ -11,7 +11,7 @@ use super::picture::{Event, Picture};
 use super::results::Heatmap;
 use super::{Settings, verdict};
 
-/// A wider fault is told by its worst cases.
+/// The most faults that are listed. If there are more, the worst are kept.
 const MOST_FAULTS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,12 +33,12 @@ pub struct Investigation {
     settings: Settings,
     layout: Layout,
     experiments: Vec<Experiment>,
-    /// The experiments still to run, and the batch that the first is at.
+    /// The experiments still to run. `batch` is the next batch of the first.
     queue: VecDeque<(usize, Direction)>,
     batch: u32,
     may_turn: bool,
     tally: Tally,
-    /// The batches that count.
+    /// How many batches have been analysed.
     batches: u64,
     /// By rail, the batches that had a slow exchange and no delay to account for it.
     unexplained: Vec<u64>,
@@ -81,13 +81,14 @@ impl Investigation {
         self.settings.threshold.0.as_micros() as u32
     }
 
-    /// The part of an exchange that makes it slow. `None` if its two transfers usually do.
+    /// The microseconds from which one part of an exchange counts as a delay, given a usual
+    /// transfer's. `None` if two usual transfers already reach the threshold.
     fn limit(&self, usual: u32) -> Option<u32> {
         let threshold = self.threshold();
         (usual < threshold / 2).then(|| (threshold - usual).max(2 * usual))
     }
 
-    /// Takes each rank's exchanges in [`Investigation::round`].
+    /// Records each rank's exchanges for the batch that [`Investigation::round`] asked for.
     pub fn record(&mut self, batch: &[Vec<Exchange>]) {
         let (at, direction) = *self.queue.front().expect("a round was due");
         let usual = &mut self.experiments[at].usual;
@@ -136,8 +137,9 @@ impl Investigation {
         events
     }
 
-    /// One slow link is its sender's fault, its receiver's or the network's. Backwards, the sender
-    /// sends on its other link and the receiver receives on its other one.
+    /// Queues the experiments again in reverse if a link was slow. One slow link may be the fault
+    /// of its sender, its receiver or the network. In reverse each end uses its other link, which
+    /// shows whether the delay follows a node.
     fn turn(&mut self) {
         let faults = self.tally.blame(&self.layout).faults;
         if faults.iter().any(|(f, _)| !matches!(f, Fault::Pauses(_))) {

@@ -1,4 +1,4 @@
-//! The pipeline test: its settings, what it stores, and which rank holds the others up.
+//! The straggler test: its settings, what it stores, and which rank holds the others up.
 
 mod blame;
 mod investigation;
@@ -21,11 +21,11 @@ pub use verdict::{CHECK, finding, of_trouble};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    /// Each ends in a barrier.
+    /// The batches for each size. Each ends in a barrier.
     pub batches: NonZeroU32,
     /// The exchanges in a batch.
     pub microbatches: NonZeroU32,
-    /// An experiment for each.
+    /// The message sizes. The test runs once for each.
     #[serde(serialize_with = "with_units")]
     pub sizes: Vec<Size>,
     pub bidirectional: bool,
@@ -53,7 +53,7 @@ impl Default for Settings {
     }
 }
 
-/// A bare number would not be read back.
+/// Writes sizes with their units, because a bare number would not be read back.
 fn with_units<S: Serializer>(sizes: &[Size], output: S) -> Result<S::Ok, S::Error> {
     output.collect_seq(sizes.iter().map(|size| size.written()))
 }
@@ -89,7 +89,7 @@ impl Settings {
         Ok(())
     }
 
-    /// One node holds a batch of every rank's timings.
+    /// Limits the size of a batch, because one node holds all the ranks' timings for it in memory.
     pub fn require_room_for(&self, ranks: usize) -> Result<()> {
         let most = (1 << 23) / ranks.max(1);
         ensure!(

@@ -14,7 +14,7 @@ const MOST_LANES: usize = 512;
 #[derive(Clone, Default)]
 pub struct Event {
     origins: Vec<Origin>,
-    /// 0 unless it was slow.
+    /// How much the exchange deserves a column in the heatmap. 0 unless it was slow.
     interest: u64,
 }
 
@@ -23,8 +23,8 @@ impl Event {
         self.interest = self.interest.max(1);
     }
 
-    /// `count` delays have now begun there. Those that recur displace the hiccups, but only an
-    /// origin's first few, so that the worst fault leaves room for the others.
+    /// Notes a delay, the `count`th at its origin. A recurring delay outranks a one-off, but only
+    /// an origin's first 8 do, so that the worst fault leaves columns for the others.
     pub fn note_delay(&mut self, origin: Origin, count: u64) {
         self.origins.push(origin);
         self.interest = self.interest.max(if count <= 8 { count + 2 } else { 2 });
@@ -98,7 +98,7 @@ impl Picture {
         }
     }
 
-    /// The nearest to a marked rank of their rail, and then the slowest.
+    /// The ranks that get a row: those nearest to a marked rank on their rail, and then the slowest.
     fn ranks_to_show(&self, layout: &Layout, marks: &[Vec<usize>]) -> Vec<usize> {
         let mut distances = vec![usize::MAX; layout.ranks()];
         let mut front = Vec::from_iter((0..layout.ranks()).filter(|r| !marks[*r].is_empty()));

@@ -15,7 +15,7 @@ pub fn finding(verdict: Verdict, code: &str, message: impl AsRef<str>) -> Findin
     Finding::new(CHECK, verdict, code, message)
 }
 
-/// For a test that a rank's failure ended.
+/// The finding for a test that ended because a rank failed.
 pub fn of_trouble(trouble: &Trouble) -> Finding {
     let mut found = trouble.finding();
     found.check = CHECK.into();
@@ -49,7 +49,7 @@ fn subject(Rail { gpu, network }: &Rail) -> String {
 pub(super) struct Words<'a> {
     pub layout: &'a Layout,
     pub threshold: Span,
-    /// Of each rank.
+    /// How many exchanges each rank made.
     pub exchanges: u64,
 }
 
@@ -115,7 +115,7 @@ impl Words<'_> {
         found.about(subject(self.layout.rail(first)))
     }
 
-    /// `None` for as many as a healthy fleet may have.
+    /// A warning for delays all over the fleet. `None` if there are no more than a healthy fleet has.
     pub fn widespread(&self, scattered: Delays) -> Option<Finding> {
         let each = scattered.count / self.layout.ranks() as u64;
         (each >= (self.exchanges / 500).max(3)).then(|| {

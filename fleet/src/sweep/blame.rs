@@ -50,7 +50,8 @@ impl Evidence<'_> {
         )
     }
 
-    /// What it showed in each of its retests.
+    /// The finding for a node that did badly with at least two good partners, based on what all of
+    /// those jobs showed.
     pub(super) fn conviction(&self, node: usize) -> Option<Finding> {
         let pairs = Some(self.case_against(node)).filter(|pairs| pairs.len() >= CONFIRMATIONS)?;
         let in_all = |holds: &dyn Fn(&Graded) -> bool| pairs.iter().all(|pair| holds(pair));
@@ -77,7 +78,8 @@ impl Evidence<'_> {
                 found = found.diagnose(SPEED_ADVICE);
             }
         } else if pairs.iter().any(|pair| pair.finding.hard) {
-            // A mild finding must not stand in for a wrong value, which `doubt` shows.
+            // A mild finding would hide the wrong value, so leave the node to `doubt`, which
+            // reports it.
             return None;
         } else {
             let mildest = pairs.iter().min_by_key(|pair| pair.finding.verdict)?;
@@ -87,7 +89,7 @@ impl Evidence<'_> {
         Some(found)
     }
 
-    /// Its bad pairs that neither the partner nor a switch accounts for.
+    /// The node's bad pairs that neither the partner nor a switch explains.
     pub(super) fn unexplained(&self, node: usize) -> Vec<&Graded<'_>> {
         let is_unexplained = |pair: &&Graded| {
             let partner = pair.partner_of(node);
@@ -104,7 +106,7 @@ impl Evidence<'_> {
         self.pairs_of(node).filter(is_unexplained).collect()
     }
 
-    /// For a node with no conviction. `None` if it passed.
+    /// The finding for a node whose fault was not confirmed. `None` if the node passed.
     pub(super) fn doubt(&self, node: usize) -> Option<Finding> {
         let pairs = self.unexplained(node);
         let warn = |code: &str, what: &str, pair: &Graded| {

@@ -17,12 +17,13 @@ const NOT_ITS_NODES: &str = "No node is drained for this.";
 #[derive(Default)]
 struct Conclusion {
     findings: Vec<Finding>,
-    /// Of the nodes that did not simply pass.
+    /// The verdicts of the nodes that did not simply pass.
     verdicts: BTreeMap<usize, Verdict>,
 }
 
 impl Conclusion {
-    /// One finding stands for these nodes, and is no failure of theirs.
+    /// Adds one finding for all of these nodes. They get its verdict, but `error` at worst, since
+    /// the fault is not shown to be theirs.
     fn cover(&mut self, found: Finding, nodes: &[usize]) {
         self.verdicts.extend(
             nodes
@@ -154,7 +155,7 @@ impl Evidence<'_> {
             }
         }
         for gap in self.gaps(kind).map(|found| found.about(title)) {
-            // Each island of a build has the same gaps.
+            // Nodes with the same hardware have the same gaps in every island, so report each once.
             let is_same = |old: &Finding| old.code == gap.code && old.subject == gap.subject;
             if !all.findings.iter().any(is_same) {
                 all.findings.push(gap);
@@ -247,7 +248,7 @@ impl Evidence<'_> {
         }
     }
 
-    /// For the switches whose jobs with other switches were planned, and none of which ran.
+    /// A skip for the switches whose jobs with other switches were planned, but never gave a result.
     fn untested_uplinks(&self, nodes: &[usize]) -> Option<Finding> {
         let switches = self.by_switch(nodes.iter().copied());
         let untested = switches.iter().filter_map(|(name, under)| {
@@ -263,7 +264,7 @@ impl Evidence<'_> {
         Some(finding(Verdict::Skip, "links-not-tested", message).about(names))
     }
 
-    /// What a pass does not cover.
+    /// Skips for what was not tested: a missing limit, and rails that were not measured.
     fn gaps(&self, kind: usize) -> impl Iterator<Item = Finding> {
         let pairs = self.first_pairs(kind);
         let unjudged = pairs

@@ -10,9 +10,9 @@ pub const NEVER_STARTED: &str = "never-started";
 pub const DISTURBED: &str = "disturbed";
 pub const MIXED: &str = "mixed-machines";
 
-/// A rail under this share of its trial's median is slow. A GPU that borrows a NIC gets a half.
+/// A rail under this share of its trial's median is slow. A GPU that shares another's NIC gets half.
 const RAIL_SHARE: f64 = 0.7;
-/// Of a node's own earlier results.
+/// A pair under this share of its nodes' earlier results gets a warning.
 const FALL_SHARE: f64 = 0.9;
 /// A group under this share of the pairs' median fails. A larger ring is slower by nature.
 const GROUP_SHARE: f64 = 0.6;
@@ -26,10 +26,10 @@ pub(super) enum Grade {
     Bad,
 }
 
-/// What a trial's figure is held against, beside its limit.
+/// What a trial's bandwidth is compared with, besides its limit.
 #[derive(Default)]
 pub(super) struct Baselines {
-    /// Trials like it, if there are enough.
+    /// The results of comparable trials, if there are enough.
     pub peers: Option<Spread>,
     /// What its nodes gave in earlier sweeps.
     pub usual: Option<f64>,
@@ -38,11 +38,11 @@ pub(super) struct Baselines {
 
 pub(super) struct Graded<'a> {
     pub trial: &'a Trial,
-    /// Their places among the participants.
+    /// The indices of its nodes in `Selection::participants`.
     pub nodes: Vec<usize>,
-    /// `None` if it says nothing about them.
+    /// `None` if the trial says nothing about its nodes, as when the job never started.
     pub grade: Option<Grade>,
-    /// The trial's own finding, or what the baselines made of that.
+    /// The trial's own finding, made worse if it falls short of the baselines.
     pub finding: Finding,
     pub slow_rails: Vec<&'a Rail>,
 }

@@ -4,17 +4,18 @@ use super::Purpose;
 use super::evidence::{CONFIRMATIONS, Evidence};
 use super::grade::{Grade, Graded};
 
-/// Each part that is left out takes a job of its own, and those cannot run side by side.
+/// The most parts that a failing group is split into. Each part takes a job on the rest of the
+/// group, and those jobs cannot run side by side.
 const MOST_PARTS: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Bisection<'a> {
-    /// The trials that it waits for.
+    /// The sets of nodes that must be tested before the search can go on.
     pub wanted: Vec<Vec<usize>>,
     pub smallest_failure: Option<&'a Graded<'a>>,
 }
 
-/// Each of so many even parts, and the rest without it.
+/// Splits the nodes into `parts` even parts, and gives each part and each part's complement.
 fn subsets(nodes: &[usize], parts: usize) -> Vec<Vec<usize>> {
     let bounds =
         (0..parts).map(|part| (part * nodes.len() / parts, (part + 1) * nodes.len() / parts));
@@ -33,12 +34,13 @@ fn subsets(nodes: &[usize], parts: usize) -> Vec<Vec<usize>> {
 }
 
 impl<'a> Evidence<'a> {
-    /// Neighbours go together. A switch that is in doubt would spoil its group, and is left out.
+    /// Splits the good nodes into groups, keeping those of one switch together. A switch whose
+    /// uplinks failed would fail its group, so its nodes are left out.
     pub(super) fn groups(&self, kind: usize) -> Vec<Vec<usize>> {
         let Some(size) = self.selection.group else {
             return Vec::new();
         };
-        // Once the groups are under way, a node that is drained must not shift them all.
+        // A node that is drained after its group has run stays in, or all later groups would shift.
         let has_begun = |node: usize| {
             self.trials
                 .iter()

@@ -1,4 +1,4 @@
-//! Measuring a failed node once more, when its last job is too long ago to drain on.
+//! Measures a failed node once more, when its last result is too old to justify a drain.
 
 use super::evidence::Evidence;
 use super::grade::Grade;

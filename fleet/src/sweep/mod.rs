@@ -1,4 +1,4 @@
-//! Tests across nodes: which nodes to pair, whom to blame, and what a fleet's results teach.
+//! The logic of a sweep: which nodes to pair, and which to blame. [`crate::sweeper`] runs the jobs.
 
 mod blame;
 mod conclusion;
@@ -33,9 +33,9 @@ use crate::scheduling::placement::Need;
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub engine: Engine,
-    /// How long a node's result stands.
+    /// How long a node's result stays valid.
     pub validity: Span,
-    /// How long saved results stay.
+    /// How long saved results are kept.
     pub keep: Span,
     /// The most jobs at a time.
     pub parallel: NonZeroUsize,
@@ -53,8 +53,8 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// For a job that measures, and may then run its nodes' own checks. Checks that the time limit
-    /// cuts short stay due.
+    /// The nodes and time for a job that measures, and may then run its nodes' own checks. A check
+    /// that the time limit cuts short stays due.
     pub fn need(&self, nodes: usize, with_checks: bool) -> Need {
         const TIME_FOR_CHECKS: Span = Span::secs(3600);
         let most = 2 * self.timeout.0 + TIME_FOR_CHECKS.0 * u32::from(with_checks);

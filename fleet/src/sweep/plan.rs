@@ -6,9 +6,9 @@ use super::Purpose;
 use super::evidence::{CONFIRMATIONS, Evidence};
 use super::grade::{DISTURBED, Grade, NEVER_STARTED};
 
-/// A node is given up on after so many jobs that never started, or did not have its GPUs to themselves.
+/// A node is no longer retried after this many jobs that never started or were disturbed.
 const MOST_WAITS: usize = 2;
-/// Of one node or one switch, whatever came of them.
+/// The most jobs for one node or one switch, whatever their results.
 const MOST_TRIES: usize = 6;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,8 +94,8 @@ impl Round<'_> {
         }
     }
 
-    /// The partners were shown to be good in an earlier round. Had the fabric broken since, every
-    /// suspect would fail with them.
+    /// Adds a control: a pair of good nodes. The suspects' partners passed in an earlier round, and
+    /// if the fabric has broken since, every suspect would fail with them.
     fn add_control(&mut self, sound: &[usize]) {
         let switches = self.evidence.by_switch(sound.iter().copied());
         let pairs = switches.into_values().filter_map(|mut nodes| {
@@ -107,7 +107,7 @@ impl Round<'_> {
         }
     }
 
-    /// For nodes of which none is known to be good. Each attempt pairs them differently.
+    /// Pairs up nodes when none is known to be good yet. Each attempt pairs them differently.
     fn add_pairs(&mut self, nodes: Vec<usize>) {
         let evidence = self.evidence;
         let results = |node: &usize| {
@@ -135,7 +135,8 @@ impl Round<'_> {
             }
         };
         let mut pools: Vec<Vec<usize>> = evidence.by_switch(nodes.clone()).into_values().collect();
-        // Otherwise the odd ones out wait for a partner that is known to be good.
+        // Pair across switches on a retry, or if no switch has two nodes. Otherwise a switch's odd
+        // node waits for a partner that is known to be good.
         if attempt > 0 || pools.iter().all(|pool| pool.len() < 2) {
             pools = vec![pools.concat()];
         }
@@ -145,7 +146,8 @@ impl Round<'_> {
         }
     }
 
-    /// The better, the readier and the less used, the lower.
+    /// A sort key for choosing a partner. Nodes that did well, are idle and have had few jobs come
+    /// first.
     fn merit(&self, node: usize) -> impl Ord + use<> {
         let evidence = self.evidence;
         let is_busy = !evidence.selection.participants[node].is_idle;
@@ -158,7 +160,7 @@ impl Round<'_> {
         )
     }
 
-    /// Says whether it found a partner.
+    /// Pairs a suspect with a good node that it has not been tried with. Returns whether there was one.
     fn add_retest(&mut self, node: usize, sound: &[usize]) -> bool {
         let evidence = self.evidence;
         let tried: Vec<usize> = evidence
@@ -183,7 +185,8 @@ impl Round<'_> {
         partner.is_some()
     }
 
-    /// First each switch with the next, in a ring. Then any that did badly, with better ones.
+    /// Tests the uplinks: first each switch with the next, in a ring, and then each switch that did
+    /// badly with better ones.
     fn add_uplinks(&mut self, sound: &[usize]) {
         let evidence = self.evidence;
         let switches: Vec<Vec<usize>> = evidence

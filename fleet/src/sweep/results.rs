@@ -11,8 +11,8 @@ pub struct Sweep {
     pub started_at: u64,
     pub members: Vec<Member>,
     pub trials: Vec<Trial>,
-    /// The worst first. One on a node has its `node`. One on a switch has none, and the switch's
-    /// name as its subject. A node that passed has none of its own.
+    /// The worst first. A finding on a node has its `node` set. A finding on a switch has no
+    /// `node`, and the switch's name as its subject. A node that passed has no finding.
     pub findings: Vec<Finding>,
 }
 
@@ -20,7 +20,7 @@ impl Sweep {
     pub const FORMAT: u32 = 1;
 }
 
-/// A node, and what the sweep came to think of it.
+/// A node, and its result in the sweep.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Member {
     pub name: String,
@@ -43,7 +43,7 @@ pub enum Purpose {
     Pair,
     /// The first node, with one that is known to be good.
     Suspect,
-    /// Good nodes under one switch, while suspects get their second partner.
+    /// Two good nodes under one switch, which show that the fabric works while suspects are retested.
     Control,
     /// Good nodes under two switches.
     Uplink,
@@ -61,7 +61,7 @@ pub struct Trial {
     /// Each node's profile, as the node itself has it. Empty if the job never started.
     pub machines: Vec<Option<String>>,
     pub collective: Option<Collective>,
-    /// On the nodes together. Its `measured` has the limit.
+    /// The finding for the job's nodes together. Its `measured` has the limit.
     pub finding: Finding,
     /// By rising size.
     pub curve: Vec<Point>,
@@ -83,7 +83,7 @@ pub struct Point {
     pub busbw: f64,
 }
 
-/// Between the GPUs of one number on two nodes.
+/// The bandwidth between the GPUs with the same index on two nodes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rail {
     pub gpu: u32,

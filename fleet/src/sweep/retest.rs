@@ -4,13 +4,13 @@ use super::Trial;
 use super::evidence::Evidence;
 use super::grade::Grade;
 
-/// The codes of a sweep's findings that a retest must measure again in particular.
+/// The finding codes that a retest clears only if it measures the same thing again.
 pub const RETESTED_CODES: [&str; 2] = ["slow-rail", "below-limit"];
 
 impl Evidence<'_> {
-    /// Why a node stays drained. `code` is that of the sweep's finding, if a sweep drained it.
-    /// It takes more to clear such a node than
-    /// to pass one in service: a single failure may be its old fault, which comes and goes.
+    /// Why a node stays drained. `code` is that of the sweep's finding, if a sweep drained it. The
+    /// rules are stricter than for a node in service, because a single failure may be the old
+    /// fault, which comes and goes.
     pub fn objection_to_return(&self, name: &str, code: Option<&str>) -> Option<&'static str> {
         let node = self.place_of(name);
         let Some(node) = node.filter(|node| self.level(*node) < Grade::Bad) else {

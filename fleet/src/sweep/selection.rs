@@ -16,7 +16,7 @@ use crate::scheduling::nodes::Node;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Participant {
     pub name: String,
-    /// What Slurm tells of its hardware. Only nodes of one build are paired.
+    /// Its partition, CPUs and GPUs, as Slurm lists them. Only nodes of one build are paired.
     pub build: String,
     pub switch: Option<String>,
     /// Slurm runs no pair of nodes from two islands: see [`crate::scheduling::topology::Position`].
@@ -25,7 +25,7 @@ pub struct Participant {
     pub is_idle: bool,
     /// Why no job can run on it.
     pub obstacle: Option<String>,
-    /// What it gave in earlier sweeps.
+    /// Its usual bandwidth in earlier sweeps.
     pub usual: Option<Measured>,
 }
 
@@ -33,7 +33,7 @@ pub struct Participant {
 pub struct Selection {
     #[serde(rename = "entrants")]
     pub participants: Vec<Participant>,
-    /// After the pairs, test so many nodes together.
+    /// After the pairs, test groups of this many nodes.
     pub group: Option<usize>,
     /// Most of the nodes are expected to fail.
     pub is_retest: bool,
@@ -125,10 +125,10 @@ pub struct Past(BTreeMap<String, Record>);
 
 impl Past {
     const PASSES_KEPT: usize = 5;
-    /// A failure may have been put right, or may be owed a drain.
+    /// A node that failed is due again this soon: it may have been repaired, or may still need a drain.
     const RETRY: Span = Span::secs(12 * 3600);
 
-    /// Give the newest first.
+    /// Add the newest sweep first.
     pub fn add(&mut self, sweep: &Sweep) {
         for found in sweep
             .findings

@@ -19,8 +19,8 @@ impl Spread {
         })
     }
 
-    /// So many deviations under the median, and at most this share of it: identical machines agree
-    /// so closely that deviations alone would condemn a trifle.
+    /// The lower of `deviations` under the median and `share` of the median. Identical machines
+    /// agree so closely that deviations alone would flag a trivial difference.
     pub fn floor(self, deviations: f64, share: f64) -> f64 {
         (self.median - deviations * self.deviation).min(share * self.median)
     }

@@ -17,10 +17,10 @@ use crate::placer::Placer;
 use crate::scope::Scope;
 use crate::sweep::{Participant, Past, RETESTED_CODES, Selection, Sweep, with_partners};
 
-/// Older results may no longer be true.
+/// An older unfinished sweep is discarded, because its results may no longer be true.
 const SECONDS_TO_RESUME: u64 = 48 * 3600;
 
-/// Clears up after every sweep that was killed, and gives the one that this request continues.
+/// Cleans up after every sweep that was killed, and returns the one that this request resumes.
 pub fn unfinished(
     sweeper: &Sweeper,
     archive: &Archive,
@@ -67,7 +67,7 @@ pub fn head(sweeper: &Sweeper, archive: &Archive, request: Request) -> Result<He
         drained.extend(
             ours.filter_map(|node| Some((node.name.clone(), node.state.own_drain()?.to_owned()))),
         );
-        // Their partners need not be on the list.
+        // The drained nodes' partners may come from outside `--nodes`.
         nodes = Scope {
             nodes: None,
             ..request.scope.clone()
@@ -77,7 +77,7 @@ pub fn head(sweeper: &Sweeper, archive: &Archive, request: Request) -> Result<He
     let args = srun_args(sweeper.config, request.scope.reservation.as_deref());
     let mut placer = Placer::new(&programs, &args, request.scope.partition.as_deref())?;
     placer.try_and_place(&mut nodes, sweeper.need(&request))?;
-    // A node that no job can run on is not undrained for one.
+    // Do not undrain a node for the retest if no partition would run a job on it.
     let wanted = BTreeSet::from_iter(drained.keys().cloned());
     for node in nodes.iter().filter(|node| node.terms.is_err()) {
         drained.remove(&node.name);
@@ -93,7 +93,7 @@ pub fn head(sweeper: &Sweeper, archive: &Archive, request: Request) -> Result<He
         lent.for_each(|node| (node.obstacle, node.is_idle) = (None, false));
         participants = with_partners(participants, |node| wanted.contains(&node.name));
     } else if request.due {
-        // A node that no partition takes stays in, so that the timer's sweep says so.
+        // A node that no partition takes stays in, so that the sweep reports it as not tested.
         let is_reserved = request.scope.reservation.is_some();
         let in_service = nodes
             .iter()
@@ -112,7 +112,7 @@ pub fn head(sweeper: &Sweeper, archive: &Archive, request: Request) -> Result<He
                 .unwrap_or(now),
         )
     };
-    // A reason of format 1 has no code in it.
+    // A drain reason in format 1 has no finding code, so take that from the saved sweeps.
     let code = |(node, reason): (&String, &String)| {
         let saved = || {
             past.last_failure(node)

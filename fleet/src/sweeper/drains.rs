@@ -1,8 +1,8 @@
 //! Draining the nodes that a sweep has found at fault.
 //!
-//! A node's record is on the node, so the sweep takes a stand-in through `step`: the node's
-//! snoozes, as its last job reported them, and the finding. The node takes the drain into its own
-//! record at its next health check.
+//! A node's record is stored on the node, out of the sweep's reach. So the sweep passes the finding
+//! to `step` with a temporary record, which holds the snoozes that the node's last job reported.
+//! The node adds the drain to its own record at its next health check.
 
 use anyhow::Result;
 use gpuwarden_host::node;
@@ -27,7 +27,7 @@ fn stand_in(sweep: &Sweep, node: &str) -> Record {
     record
 }
 
-/// Classes each node's finding as that node's own checks would be: by the config and its snoozes.
+/// Applies each node's drain settings and snoozes to its finding, as the node's health check would.
 pub fn classify(sweep: &mut Sweep, configs: Configs) -> Result<()> {
     for at in 0..sweep.findings.len() {
         let found = sweep.findings[at].clone();
@@ -44,7 +44,7 @@ pub fn classify(sweep: &mut Sweep, configs: Configs) -> Result<()> {
         };
         let found =
             stand_in(sweep, &node).classify(found, &configs(&node)?.settings.drain, node::now());
-        // A snoozed node has been tested, and has not passed.
+        // A snoozed failure becomes a warning, since a skip would mean that the node was not tested.
         let members = sweep
             .members
             .iter_mut()
@@ -64,8 +64,8 @@ pub fn classify(sweep: &mut Sweep, configs: Configs) -> Result<()> {
     Ok(())
 }
 
-/// The nodes that failed with others; a node's own checks drain it themselves. Hard faults and the
-/// slowest nodes come first, since the budget may not reach to all.
+/// The nodes that failed in jobs with other nodes. A node that failed its own checks drains itself.
+/// Hard faults and the slowest nodes come first, since the drain budget may not cover them all.
 pub fn failures(sweep: &Sweep) -> Vec<(&String, &Finding)> {
     let is_failure = |found: &&Finding| found.verdict == Verdict::Fail;
     let checks = sweep.trials.iter().flat_map(|trial| &trial.checks);

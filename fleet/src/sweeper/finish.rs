@@ -1,4 +1,5 @@
-//! Taking a sweep to its end: the last look at failed nodes, their drains, and a retest's returns.
+//! Runs a sweep to its end: measures failed nodes again if need be, drains them, and undrains the
+//! nodes that pass a retest.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,11 +21,11 @@ pub struct Finished {
     pub sweep: Sweep,
     /// For the nodes of a retest, why each stays drained. `None` for one that has returned.
     pub objections: BTreeMap<String, Option<&'static str>>,
-    /// For the other nodes that failed.
+    /// The drain decision for each other node that failed.
     pub decisions: Vec<(String, Decision)>,
 }
 
-/// However it ends, no job or reservation of it stays.
+/// Runs the sweep, and removes its jobs and its reservation even after an error.
 pub fn run(sweeper: &Sweeper, journal: &mut Journal, configs: Configs) -> Result<Finished> {
     // From here on a signal no longer ends this process.
     let jobs = sweeper.jobs(journal)?;
@@ -66,7 +67,7 @@ fn measure_and_drain(
         let (journal, earlier) = (&*journal, trials.clone());
         let plan: Vec<Planned> =
             Evidence::new(&journal.head.selection, &earlier).last_looks(&stale);
-        // Each is drained as soon as its job ends, since another's may wait for hours.
+        // Each node is drained as soon as its job ends, since another node's job may wait for hours.
         sweeper.round(
             journal,
             (journal.head.rounds.len() as u32 + 1, &plan),
@@ -82,7 +83,7 @@ fn measure_and_drain(
     }
     for (node, found) in drains::failures(&sweep) {
         match journal.head.drained.get_mut(node) {
-            // Under its old reason, a pass of the node's own checks would return it.
+            // Replace the old drain reason, or a pass of the node's own checks would undrain it.
             Some(old) if !reason::is_from_sweep(old) => *old = drains::reason_for(found),
             None if decisions.iter().all(|(done, _)| done != node) => {
                 let because = "it could not be measured again".to_owned();

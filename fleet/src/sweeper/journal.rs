@@ -16,7 +16,7 @@ use crate::sweep::{Planned, Selection, Sweep, Trial};
 
 const FORMAT: u32 = 1;
 
-/// What makes one sweep the continuation of another.
+/// The options of a sweep. An unfinished sweep is resumed only by an equal request.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Request {
     pub scope: Scope,
@@ -32,7 +32,7 @@ pub struct Head {
     pub request: Request,
     #[serde(rename = "field")]
     pub selection: Selection,
-    /// The reasons of the nodes that a retest is for.
+    /// The drain reason of each node that is being retested.
     pub drained: BTreeMap<String, String>,
     /// Since when they have been drained.
     #[serde(default)]
@@ -40,9 +40,9 @@ pub struct Head {
     /// For those that a sweep drained, the code of its finding.
     #[serde(default)]
     pub drained_for: BTreeMap<String, String>,
-    /// They may be undrained now, inside the sweep's reservation.
+    /// The retested nodes may be undrained at present, inside the sweep's reservation.
     pub is_holding: bool,
-    /// The partitions that refused a trial submission at the start, with Slurm's words.
+    /// The partitions that refused `srun --test-only` at the start, each with Slurm's message.
     #[serde(default)]
     pub refused: BTreeMap<String, String>,
     pub rounds: Vec<Vec<Planned>>,
@@ -55,7 +55,7 @@ pub struct Journal {
     _lock: File,
 }
 
-/// `None` while a sweep is at work in the folder.
+/// Locks a sweep's folder. `None` if a running sweep holds the lock.
 fn lock(folder: &std::path::Path) -> Result<Option<File>> {
     let mut options = File::options();
     let file = options
@@ -88,7 +88,7 @@ impl Journal {
         journal.save().map(|()| journal)
     }
 
-    /// Those of sweeps that were killed or interrupted, the newest first.
+    /// The journals of sweeps that were killed or interrupted, the newest first.
     pub fn abandoned(archive: &Archive) -> Vec<Journal> {
         let open = |folder: PathBuf| {
             let id = Some(node::last_name(&folder)).filter(|name| {
@@ -128,8 +128,8 @@ impl Journal {
         store::write(&self.path(trial.round, number), FORMAT, trial)
     }
 
-    /// Has a sweep that is resumed measure again whatever failed, since it may have been repaired.
-    /// Later rounds were planned on those failures, so they go too.
+    /// Deletes the failed trials, so that a resumed sweep measures them again: the nodes may have
+    /// been repaired. Later rounds were planned from those failures, so they are deleted too.
     pub fn forget_failures(&mut self) -> Result<()> {
         let mut rounds_kept = None;
         for (round, plan) in (1..).zip(&self.head.rounds) {

@@ -1,4 +1,4 @@
-//! Work across nodes, as exclusive Slurm jobs.
+//! Runs a sweep as exclusive Slurm jobs, and drains the nodes that fail. [`crate::sweep`] plans them.
 
 pub mod begin;
 pub mod drains;

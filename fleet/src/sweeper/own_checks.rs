@@ -12,13 +12,13 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Checks {
-    /// With `apply`, the node drains itself as its health check would.
+    /// The checks that are due. With `apply`, the node drains itself as its health check would.
     Due { apply: bool },
     /// All of them, to decide whether a drained node may return.
     ForReturn,
 }
 
-/// The results that now stand, and when the first of them expires.
+/// Runs the checks. Returns the results that are now valid, and when the first of them expires.
 pub fn run(config: &Config, node: &str, checks: Option<Checks>) -> (Vec<Finding>, Option<u64>) {
     let checker = Checker::new(config, node).in_own_job();
     let scheduled = schedule::all(&checker);
@@ -56,7 +56,7 @@ pub fn run(config: &Config, node: &str, checks: Option<Checks>) -> (Vec<Finding>
 fn for_return(checker: &Checker, active: Vec<Finding>) -> Vec<Finding> {
     let mut state = record::read();
     let findings = undrain::look(checker, &mut state, active);
-    // One command on a whole fleet is nobody's word that this node was repaired.
+    // Unlike `gpuwarden undrain`, a retest of a fleet does not imply that this node was repaired.
     let has_event = state.record.open_faults().any(|fault| fault.finding.event);
     let objection = match state
         .record

@@ -1,7 +1,7 @@
-//! Lending drained nodes to a sweep, inside a reservation that keeps users off them.
+//! Undrains nodes for a retest, inside a reservation that keeps users off them.
 //!
-//! The journal has their reasons before anything changes, and the reservation never ends by itself,
-//! so a sweep that is killed leaves no bad node open to jobs.
+//! The journal saves their drain reasons before anything changes, and the reservation never ends by
+//! itself, so a sweep that is killed leaves no bad node open to jobs.
 
 use std::collections::BTreeSet;
 

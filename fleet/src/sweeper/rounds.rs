@@ -14,8 +14,8 @@ use super::task_report::{self, TaskReport};
 use crate::jobs::{Outcome, is_interrupted};
 use crate::sweep::{DISTURBED, MIXED, NEVER_STARTED, Planned, Trial};
 
-/// At most `parallel` at a time, and never two on one node, whose wait would run out behind the
-/// other. Each result goes to `arrived` as it comes.
+/// Runs at most `parallel` jobs at a time. Two never share a node, or the second could use up its
+/// wait in the queue. Each result goes to `arrived` as it comes.
 pub fn run<T: Send>(
     mut queue: Vec<(usize, &Planned)>,
     parallel: usize,
@@ -55,7 +55,7 @@ pub fn run<T: Send>(
     })
 }
 
-/// srun's own lines follow those of the task that had something to say.
+/// Why the job failed: the start of standard error, where a task's message comes before srun's own.
 fn complaint(output: &Output) -> String {
     match one_line(&output.stderr, 300) {
         said if said.is_empty() => format!("srun {}", output.end),
@@ -137,7 +137,7 @@ pub fn trial(round: u32, job: &Planned, outcome: &Outcome) -> Trial {
         .collect::<Option<_>>()
         .filter(|_| has_result)
         .unwrap_or_default();
-    // A hang leaves our own process behind, which would pass for somebody else's.
+    // A hung benchmark leaves its process on the GPUs, where it would look like a user's.
     others.retain(|(_, was_before)| *was_before || trial.finding.verdict != Verdict::Error);
     if arrivals.is_empty() {
         return never_started(round, job, &complaint(output));

@@ -42,7 +42,7 @@ impl Sweeper<'_> {
         self.settings.need(request.group.unwrap_or(2), with_checks)
     }
 
-    /// All its jobs, unless it is interrupted.
+    /// Runs every round, unless it is interrupted, and returns the trials.
     pub fn run(&self, journal: &mut Journal) -> Result<Vec<Trial>> {
         let mut trials = Vec::new();
         for round in (1..).take_while(|_| !is_interrupted()) {
@@ -61,7 +61,7 @@ impl Sweeper<'_> {
         Ok(trials)
     }
 
-    /// Between rounds, nodes get jobs and are drained.
+    /// Reads the nodes' states from Slurm again, since nodes get jobs or are drained between rounds.
     pub fn look_again(&self, journal: &mut Journal) -> Result<BTreeMap<String, Node>> {
         let jobs = self.jobs(journal)?;
         let head = &mut journal.head;
@@ -86,7 +86,7 @@ impl Sweeper<'_> {
                 continue;
             };
             participant.obstacle = node.obstacle(is_lent || scope.reservation.is_some());
-            // That pairs the partners with each other first.
+            // Retested nodes count as busy, so that their partners are first paired with each other.
             participant.is_idle = node.state.is_free() && !is_lent;
         }
         Ok(nodes)
@@ -126,7 +126,7 @@ impl Sweeper<'_> {
             checks: unchecked
                 .filter_map(|node| Some((node.clone(), checks(node)?)))
                 .collect(),
-            // Each later round may wait for its nodes again.
+            // The drain may come well after this job, since later rounds may wait for their nodes too.
             suspect: (self.apply && job.purpose == Purpose::Suspect).then(|| {
                 (
                     job.nodes[0].clone(),
@@ -168,7 +168,7 @@ impl Sweeper<'_> {
         let work = |number: usize, job: &Planned| {
             let (order, need) = self.order(journal, job, &checked);
             let nodes = job.nodes.iter().map(|name| nodes.get(name));
-            // A job with no result at all would be planned again for good.
+            // Record a skipped trial, or the same job would be planned again for ever.
             let Some(nodes) = nodes.collect::<Option<Vec<&Node>>>() else {
                 return Ok(rounds::never_started(
                     round,
@@ -190,7 +190,8 @@ impl Sweeper<'_> {
             self.settings.parallel.get(),
             work,
             |number, trial| {
-                // The last look at failed nodes is no round of the plan, and is never resumed.
+                // The final measurement of failed nodes is not in the plan and is never resumed, so
+                // it is not saved.
                 if round as usize <= journal.head.rounds.len() {
                     journal.keep(number, &trial)?;
                 }
@@ -204,7 +205,7 @@ impl Sweeper<'_> {
     }
 }
 
-/// Every trouble, and of the rest enough to see it move.
+/// Prints every trial that had a problem, and enough of the others to show progress.
 fn show_progress(trial: &Trial, done: usize, total: usize) {
     let rails: String = trial
         .slow_rails()

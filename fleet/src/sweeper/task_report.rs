@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::sweep::{Point, Rail};
 
-/// Of up to four bytes each.
+/// A character takes up to four bytes, so a line stays under srun's 1,024.
 const CHARACTERS_IN_A_LINE: usize = 200;
 const SEPARATOR: &str = " says ";
 
@@ -53,7 +53,7 @@ impl TaskReport {
     }
 }
 
-/// With each one's node. A site's task prolog may have printed lines of its own.
+/// The reports in a job's output, each with its node. Other lines, as from a task prolog, are ignored.
 pub fn read(stdout: &str) -> Vec<(String, TaskReport)> {
     let mut texts = BTreeMap::<&str, String>::new();
     for (node, piece) in stdout.lines().filter_map(|line| line.split_once(SEPARATOR)) {

@@ -36,10 +36,10 @@ pub struct Order {
     pub rail_bytes: Option<u64>,
     /// The nodes that then run single-node checks.
     pub checks: Vec<(String, Checks)>,
-    /// The node that this job may get drained, and for how many seconds that may yet happen.
+    /// The suspect node, and for how many more seconds the sweep may drain it.
     #[serde(default)]
     pub suspect: Option<(String, u64)>,
-    /// The nodes whose drains a retest has lifted, each with its reason and its time.
+    /// The nodes that a retest has undrained, each with the reason and the time of its drain.
     #[serde(default)]
     pub retested: Vec<(String, String, u64)>,
 }
@@ -106,10 +106,10 @@ fn obstacle(benchmark: &Benchmark, timeout: Span) -> Option<String> {
         .or_else(|| fabric::may_be_starting(benchmark.config).then(awaits_fabric)?)
 }
 
-/// The team's second case, whose environment keeps NCCL off multi-node NVLink.
+/// The index of the team's second environment, which keeps NCCL off multi-node NVLink.
 const RAILS: usize = 1;
 
-/// NCCL reads its environment once, so this takes new workers.
+/// Measures the rails with new workers, because NCCL reads its environment only once.
 fn rails_afresh(team: &mut Team, bytes: u64) -> Asked<Vec<f64>> {
     team.start_workers(RAILS, None, true)?;
     let rates = runs::rails(team, bytes)?;
@@ -124,7 +124,8 @@ fn rails_afresh(team: &mut Team, bytes: u64) -> Asked<Vec<f64>> {
     Ok(rates)
 }
 
-/// A healthy node does not ask Slurm for its state, so it must hear what the sweep may do to it.
+/// Tells the node's record that the sweep may drain it or is retesting it. The health check would
+/// not find out, since on a healthy node it does not ask Slurm for the node's state.
 fn tell_record(checker: &Checker, order: &Order) {
     let own = &checker.slurm.node;
     let suspect = order.suspect.iter().filter(|(node, _)| node == own);
@@ -141,7 +142,7 @@ fn tell_record(checker: &Checker, order: &Order) {
     }
 }
 
-/// Four sizes up to the limit's. A group with no limit of its own does the work of a pair.
+/// Four message sizes, up to that of the limit. A group with no limit of its own uses a pair's test.
 fn series(benchmark: &Benchmark) -> Series {
     let env = benchmark.env(&Env::new());
     let limits = [benchmark.task.nodes, 2].map(|nodes| {
@@ -276,7 +277,7 @@ fn nccl_tests(
             format!("hung: {name} {}", End::TimedOut(timeout)),
         )
         .advise("Look for Xids and link errors in the kernel logs."),
-        // Its figure would be one node's, and would pass.
+        // Without MPI the bandwidth is that of a single node, and would wrongly pass.
         _ if ranks.is_some_and(|ranks| ranks as usize <= launch.gpus()) => finding(
             Verdict::Error,
             "not-joined",

@@ -30,7 +30,7 @@ pub struct Args {
     archive: Archive,
 }
 
-/// The text is a config file: whatever is not a limit is a comment.
+/// The text output is a valid config file: everything but the limits is printed as comments.
 pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     let folder = args.archive.folder.display();
     let mut files = args.files.clone();

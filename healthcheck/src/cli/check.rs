@@ -91,7 +91,8 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     report.finish()
 }
 
-/// A mere look leaves the kernel log and the counters unread for the health check.
+/// Runs the passive checks. Without `apply` nothing is saved, so the health check still sees the
+/// new kernel log records and counter increases.
 fn passive(checker: &Checker, apply: bool) -> Result<Round> {
     if !apply {
         let mut state = record::read();
@@ -128,7 +129,8 @@ fn weightier(earlier: Decision, later: Decision) -> Decision {
     }
 }
 
-/// A check with nothing to look at is silent, unless it was asked for or is all there is.
+/// Skips for the checks that had nothing to look at. They appear only for a check that was named,
+/// or if there is no other finding.
 fn unused(args: &Args, config: &Config, findings: &[Finding]) -> Vec<Finding> {
     let skip =
         |check: &Check, code, message| Finding::new(check.name(), Verdict::Skip, code, message);

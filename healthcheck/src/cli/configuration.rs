@@ -14,7 +14,7 @@ use gpuwarden_setup::config::listing::{Entry, Listing};
 use super::report::{SCHEMA, print};
 use super::{EXIT_CODES, Format, Global, Report};
 
-/// Longer settings push their origin out of the column.
+/// The width of the column of settings. A longer setting pushes its origin to the right.
 const WIDEST_SETTING: usize = 60;
 
 #[derive(clap::Subcommand)]
@@ -31,7 +31,7 @@ pub enum Command {
         /// The node's name in Slurm [default: this node]
         #[arg(value_name = "NODE")]
         name: Option<String>,
-        /// The same
+        /// The same as NODE
         #[arg(long, conflicts_with = "name")]
         node: Option<String>,
     },
@@ -44,7 +44,7 @@ pub fn run(command: &Command, global: &Global) -> Result<Verdict> {
     }
 }
 
-/// A file that the command line names.
+/// Reads a file that the command line names, or standard input for `-`.
 pub fn read(path: &Path) -> Result<Source> {
     config::read(if path == "-" {
         Path::new("/dev/stdin")

@@ -13,7 +13,7 @@ pub fn run(global: &Global) -> Result<Verdict> {
     let host = Host::new(file);
     let mut findings = judge(&examine::examine(&host, file), &host.config);
     findings.extend(examine::stalled::warnings(&host));
-    // The worst come last, where a terminal leaves them in view.
+    // The worst findings come last, so that they stay on the screen.
     findings.sort_by_key(|finding| (finding.verdict != Verdict::Pass, finding.verdict));
     let problems = findings
         .iter()

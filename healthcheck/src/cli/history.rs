@@ -14,7 +14,7 @@ use super::{Global, Here, Report};
 pub struct Args {
     #[command(flatten)]
     here: Here,
-    /// Only the events of the GPU with this UUID, or with one that begins so
+    /// Only the events of the GPU whose UUID begins with this
     #[arg(long, value_name = "UUID")]
     gpu: Option<String>,
     /// Only the events of the last TIME, like 12h or 7d
@@ -30,7 +30,8 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     errors
         .iter()
         .try_for_each(|error| report.add(unreadable(error)))?;
-    // Slurm knows of a sweep's drain, or of a return by scontrol, before the next health check does.
+    // Ask Slurm, since the record learns of a sweep's drain or a manual undrain only at the next
+    // health check.
     let settings = config::settings_or_defaults(&name);
     let slurm = Slurm::new(&name, &settings.paths);
     let target = record::Target {

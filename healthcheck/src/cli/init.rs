@@ -30,7 +30,8 @@ pub fn run(global: &Global) -> Result<Verdict> {
         &Checker::new(&config, &facts.host),
     ));
 
-    // They are comments in the config, and are repeated for whoever sends that to a file.
+    // The warnings are comments in the config. They also go to standard error, in case the config
+    // is redirected to a file.
     let mut report = Report::new(global.format).commented();
     doubts
         .iter()

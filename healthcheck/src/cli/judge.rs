@@ -78,7 +78,7 @@ pub fn assignment(text: &str) -> Result<(String, String)> {
 #[derive(Default, Serialize)]
 struct Log {
     file: String,
-    /// That of the first run that did not end well.
+    /// The outcome of the first run that did not end well.
     outcome: Option<Outcome>,
     tables: usize,
     rank_lines: usize,

@@ -22,7 +22,7 @@ pub struct Args {
     files: Vec<PathBuf>,
 }
 
-/// The evidence for a finding, under the fields that identify it.
+/// The evidence for a finding, with the fields that identify the finding.
 #[derive(Serialize)]
 struct Evidence<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -65,7 +65,7 @@ fn judge_log(path: &Path, settings: &Settings, report: &mut Report) -> Result<()
         )
         .advise("Name a text file that you may read.")
     });
-    // Of a log that was read in part, the events stand but a summary would mislead.
+    // If the log was read only in part, report its events but no summary, which would mislead.
     let is_whole = trouble.is_none();
     let found = log
         .findings()

@@ -21,7 +21,7 @@ pub struct Args {
     gpus_only: bool,
 }
 
-/// It exits with 0 whatever the verdicts are, or Telegraf would throw the output away.
+/// Exits with 0 whatever the verdicts are, because Telegraf would otherwise discard the output.
 pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     let config = global.config()?;
     let mut points = Vec::new();

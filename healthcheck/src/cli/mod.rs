@@ -135,7 +135,8 @@ enum Command {
     Restore(restore::Args),
 }
 
-// People name a node, as they do for scontrol, and must learn where the command runs.
+// Administrators may name a node, as they do for scontrol. The hidden argument accepts that, so
+// that the error can say where to run the command.
 #[derive(clap::Args)]
 struct Here {
     #[arg(hide = true)]
@@ -153,7 +154,7 @@ impl Here {
     }
 }
 
-/// For a flag of a type that has no zero, whose own message speaks of types.
+/// Parses a nonzero integer, with a plainer error than Rust's, which speaks of types.
 fn from_one<T: std::str::FromStr>(text: &str) -> Result<T, &'static str> {
     text.parse().map_err(|_| "give a whole number, 1 or more")
 }

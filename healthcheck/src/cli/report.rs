@@ -14,7 +14,7 @@ use super::Format;
 
 pub const SCHEMA: u32 = 1;
 
-/// An ordinary report needs no temporary file, which a node with a full disk could not give.
+/// Lists up to this size stay in memory, so that an ordinary report works on a node with a full disk.
 const LARGEST_LIST_IN_MEMORY: usize = 1 << 20;
 
 /// Takes findings and runs as they come, so that memory does not grow with their number.
@@ -31,7 +31,7 @@ pub struct Report {
     margin: &'static str,
 }
 
-/// A reader that has had enough, such as `head`, does not change the verdict.
+/// Prints to standard output. A closed pipe, as with `head`, is not an error.
 pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = io::stdout().lock();
     match write(&mut out).and_then(|()| out.flush()) {
@@ -53,7 +53,7 @@ impl Report {
         }
     }
 
-    /// For findings among the rows of a table that scripts read.
+    /// Starts each line of a finding with `#`, for output that scripts read as a table or a config.
     pub fn commented(self) -> Report {
         Report {
             margin: "# ",
@@ -107,7 +107,7 @@ impl Report {
         self.declared.push(list);
     }
 
-    /// Adds to one of the document's arrays. Text output has no place for it.
+    /// Adds an item to one of the JSON document's arrays. It does nothing for text output.
     pub fn append(&mut self, list: &'static str, item: &impl Serialize) -> Result<()> {
         if self.format == Format::Text {
             return Ok(());
@@ -123,7 +123,7 @@ impl Report {
         serde_json::to_writer(spool, item).context("cannot write a temporary file")
     }
 
-    /// A field of the document, or a closing line of the text.
+    /// Sets a field of the JSON document. Text output gets `line` instead.
     pub fn remark(
         &mut self,
         field: &str,
@@ -138,7 +138,7 @@ impl Report {
         }
     }
 
-    /// A line that only the text has.
+    /// Prints a line, unless the output is JSON.
     pub fn line(&mut self, line: impl AsRef<str>) -> Result<()> {
         match self.format {
             Format::Json => Ok(()),

@@ -76,7 +76,8 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     report.finish()
 }
 
-/// A misspelt code or subject cannot be told from one that has not come up yet.
+/// Says what the snooze matches. A misspelt code or subject cannot be refused, because it looks the
+/// same as one that has not occurred yet.
 fn effect(what: &Selector, record: &Record) -> String {
     let results = record.results().flat_map(|(_, latest)| &latest.findings);
     let matching = results.filter(|finding| what.matches(finding)).count();

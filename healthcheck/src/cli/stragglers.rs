@@ -125,7 +125,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     };
     let mut jobs = Jobs::new(&config, &result.id, reservation)?;
     jobs.wait = args.wait.unwrap_or(jobs.wait);
-    // The others would wait out the whole timeout for a task that could not start.
+    // If one task cannot start, srun ends the others instead of letting them wait out the timeout.
     jobs.srun_args.push("--wait=20".into());
     eprintln!("gpuwarden: {plan}");
     eprintln!("gpuwarden: waiting up to {} for the nodes", jobs.wait);
@@ -153,8 +153,8 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     report.finish()
 }
 
-/// The largest set of like nodes that one job can have, and a finding for each reason to leave
-/// others out.
+/// The largest set of nodes with the same hardware and partition, and a finding for each reason why
+/// others are left out.
 fn choose(found: &[Node], is_reserved: bool) -> Result<(Vec<&Node>, Vec<Finding>)> {
     let mut kinds = BTreeMap::<_, Vec<&Node>>::new();
     let mut others = BTreeMap::<String, Vec<&str>>::new();

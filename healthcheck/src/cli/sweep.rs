@@ -38,7 +38,7 @@ pub struct Args {
     /// Test the nodes that gpuwarden drained, inside a reservation, and return those that pass
     #[arg(long, conflicts_with_all = ["due", "reservation", "group"])]
     retest: bool,
-    /// After the pairs, test so many nodes together, and bisect a group that fails
+    /// After the pairs, test N nodes together, and bisect a group that fails
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(3..))]
     group: Option<u16>,
     /// built-in or nccl-tests [default: sweep.engine]
@@ -115,7 +115,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     report.finish_as(verdict)
 }
 
-/// `retested` has the reasons of the nodes of a retest.
+/// `retested` maps each node of a retest to its drain reason.
 fn show_decisions(
     finished: &Finished,
     retested: &BTreeMap<String, String>,

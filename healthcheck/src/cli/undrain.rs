@@ -41,7 +41,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
                 _ => decision.to_string(),
             };
             report.remark("decision", &decision, Some(line))?;
-            // Whatever else is worth a look, the command has done its work.
+            // The undrain succeeded, so the exit code is 0 even if there were warnings.
             return report.finish_as(Verdict::Pass);
         }
     };

@@ -17,7 +17,7 @@ use super::line_rate;
 use super::listing::dotted;
 use super::origins::{Origin, Origins};
 
-/// Over all hostlists. The sections past it are checked one by one.
+/// The most node names that are expanded from all hostlists. Later sections are checked one by one.
 const MOST_NAMES: usize = 1_000_000;
 
 pub(super) fn finding(verdict: Verdict, code: &str, message: impl AsRef<str>) -> Finding {
@@ -129,7 +129,7 @@ fn groups(
 
 fn for_nodes(layers: &Layers, origins: &Origins, sections: &[&NodeSection]) -> Vec<Finding> {
     let placed = |key: &[&str], found: Finding| {
-        // A key that is missing is placed at its table.
+        // For a key that is missing, report the line of its table.
         let mut tables = (1..=key.len()).rev();
         let file = tables.find_map(
             |length| match origins.of_setting(sections, &key[..length]) {

@@ -40,7 +40,7 @@ const FAMILIES: [Family; 8] = [
 /// 800 Gb/s.
 const FASTEST_PORT: f64 = 100.0;
 
-/// The fastest of its models, unless one of them is unknown.
+/// The family of the profile's fastest GPU model. `None` if any of its models is unknown.
 fn family(machine: &Machine) -> Option<&'static Family> {
     let of = |model: &String| {
         let model = model.to_uppercase();
@@ -89,7 +89,7 @@ fn ceiling(machine: &Machine, limit: &Limit) -> Option<Ceiling> {
         };
         Ceiling(rate * factor, format!("{rate} GB/s of {link} per GPU"))
     });
-    // The NVLink of Grace's racks joins nodes too.
+    // Grace racks join nodes by NVLink too, so the NICs do not limit them.
     let needs_nics = limit.nodes > 1 && family.is_none_or(|family| family.host < 450.0);
     let rates = machine.data_networks().map(|network| Some(network.rate?.0));
     let total = rates
@@ -180,7 +180,8 @@ pub(super) fn audit(machine: &Machine, origins: &Origins) -> Vec<Finding> {
     let mut judge = |subject: String,
                      traced: Result<Written, String>,
                      rule: &dyn Fn(&Written) -> Option<Finding>| {
-        // A built-in figure is out of reach only through what the site's profile has changed.
+        // A built-in figure can be out of reach only because of the site's changes to the profile,
+        // so report the line of the site's profile.
         let Ok(written) = traced.or_else(|_| origins.in_profile(machine, &[])) else {
             return;
         };

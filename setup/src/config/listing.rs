@@ -71,7 +71,7 @@ impl Listing {
     }
 }
 
-/// Those of the sections that are always there, and of the ones that `config` adds.
+/// The default of every setting. `[training]` and each command appear only if the config has them.
 fn defaults(config: &Config, written: &Table) -> Result<Table> {
     let own = &config.settings;
     let checks = Check::ALL.into_iter().filter(|check| config.runs(*check));
@@ -169,7 +169,7 @@ fn profile(config: &Config, machine: &Machine, origins: &Origins) -> Result<Vec<
     Ok(entries)
 }
 
-/// An empty table counts where it is a named thing, such as a mount with nothing more to it.
+/// Visits every value. An empty table is visited too if it names something, such as a mount.
 fn each_leaf<'t>(
     table: &'t Table,
     key: &mut Vec<&'t str>,

@@ -79,12 +79,12 @@ pub(super) struct Written {
 
 pub(super) struct Origins<'a> {
     documents: Vec<Document<'a>>,
-    /// Each machine's, with their ranks among all of them.
+    /// The tables that change each profile, each with its position among all such tables.
     amendments: BTreeMap<String, Vec<(usize, Amendment<'a>)>>,
     machines: &'a Catalog,
 }
 
-/// A list's items go by their numbers.
+/// Follows a key into a document. The items of a list are named by their index.
 fn descend<'n, 'a>(node: &'n Node<'a>, key: &[&str]) -> Option<&'n Node<'a>> {
     key.iter()
         .try_fold(node, |node, part| match node.get_ref() {
@@ -149,12 +149,12 @@ impl<'a> Origins<'a> {
         Some(self.written(source, node).place)
     }
 
-    /// An empty key gives the section's own place.
+    /// Where a key of a node section is set. An empty key gives the place of the section itself.
     pub fn in_section(&self, section: &NodeSection, key: &[&str]) -> Option<Place> {
         self.find(section.source, &[&["nodes", &section.hosts], key].concat())
     }
 
-    /// For a node that has these sections.
+    /// Where a setting comes from, for a node that has these sections.
     pub fn of_setting(&self, sections: &[&NodeSection], key: &[&str]) -> Origin {
         let own = sections.iter().rev().find_map(|section| {
             Some((self.in_section(section, key)?, Some(section.hosts.clone())))
@@ -202,7 +202,7 @@ impl<'a> Origins<'a> {
         limit: &Limit,
         key: &[&str],
     ) -> Result<Written, String> {
-        // The profile's environment has since been added to the limit's own.
+        // The limit's `env` now includes the profile's, so the written one need only be a subset.
         let is_it = |node: &&Node| {
             Limit::deserialize((*node).clone().into_deserializer()).is_ok_and(|written| {
                 let is_kept = |(name, value)| limit.env.get(name) == Some(value);

@@ -1,4 +1,4 @@
-//! What the doctor's probe saw.
+//! The facts about a host that [`crate::examine`] collects for `doctor`.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -46,14 +46,14 @@ pub struct Facts {
 pub enum ConfigState {
     Loaded,
     Invalid(String),
-    /// One of [`Facts::own_files`] says why.
+    /// A user other than root can change the config. One of [`Facts::own_files`] says how.
     Untrusted,
     Unseen(Unseen),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum NoSlurm {
-    /// With the folder of the caller's `PATH` that has them.
+    /// Slurm's commands were not found. The field is a folder of the caller's `PATH` that has them.
     NoCommands(Option<PathBuf>),
     /// Neither the controller nor a file gave the settings.
     NoSettings(String),
@@ -61,9 +61,9 @@ pub enum NoSlurm {
 
 #[derive(Clone, Debug)]
 pub struct Slurm {
-    /// Of this host's commands.
+    /// The release of this host's Slurm commands.
     pub release: Option<Release>,
-    /// The controller's, or this host's slurm.conf if that does not answer.
+    /// The controller's settings, or those of this host's slurm.conf if the controller does not answer.
     pub settings: Settings,
     /// Why the controller gave no settings.
     pub silence: Option<String>,
@@ -86,7 +86,7 @@ pub struct Slurm {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Slurmd {
-    /// Only root can look into it.
+    /// The caller is not root, and so cannot see what slurmd has loaded.
     Hidden,
     Down,
     WithoutPlugin,
@@ -98,7 +98,7 @@ pub struct Plugstack {
     pub path: PathBuf,
     /// The lines that name gpuwarden's plugin.
     pub plugins: Vec<Plugin>,
-    /// Those of its files that users cannot read.
+    /// Those of plugstack.conf and its includes that users cannot read.
     pub closed: Vec<File>,
 }
 
@@ -107,10 +107,10 @@ pub struct Plugin {
     /// Such as `/etc/slurm/plugstack.conf:3`.
     pub place: String,
     pub entry: Entry,
-    /// Of this line, or of an `include` that leads to it, with that line's place.
+    /// A syntax error in this line or in an `include` that leads to it, with that line's place.
     pub flaw: Option<(Flaw, String)>,
     pub file: File,
-    /// Or why the file is no plugin.
+    /// The Slurm release that the file was built for, or why it is not a plugin.
     pub built_for: Result<Release, String>,
     /// The prolog and the epilog that it would run.
     pub programs: Vec<File>,
@@ -158,7 +158,7 @@ pub struct Gpus {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Holder {
     pub name: String,
-    /// The system's service that it is in.
+    /// The systemd service that it runs in.
     pub unit: Option<String>,
 }
 

@@ -29,7 +29,7 @@ pub(super) fn judge(case: &Case) -> Vec<Finding> {
 
 fn feature(case: &Case, nodes: &Nodes, name: &str) -> Finding {
     let count = nodes.values().filter(|node| node.has_feature(name)).count();
-    // Another node's config may turn nvperf off, so a node answers for itself alone.
+    // On a node, check only that node, since another node's config may turn nvperf off.
     let needs_it = |(host, node): &(&String, &Node)| match case.slurm.is_node {
         true => **host == case.facts.host && case.facts.gpus.is_some(),
         false => node.gpus > 0,
@@ -80,7 +80,7 @@ fn gres(case: &Case, nodes: &Nodes) -> Vec<Finding> {
     let last = count.saturating_sub(1);
     let line = format!("`NodeName={host} Name=gpu File=/dev/nvidia[0-{last}]` to gres.conf");
     let problem = match &case.slurm.gres {
-        // MIG makes more of them.
+        // Only too few GPUs are a problem: with MIG, Slurm counts more than there are.
         _ if node.gpus < count => Some(warn(
             "gres-missing",
             format!(

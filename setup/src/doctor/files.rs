@@ -13,18 +13,18 @@ impl File {
         self.found == Ok(None)
     }
 
-    /// Nothing for a file that does not exist.
+    /// A finding if a user other than root can change the file. `None` if the file does not exist.
     pub(super) fn untrusted(&self) -> Option<Finding> {
         let opening = match &self.found {
             Ok(access) => access.as_ref()?.opening.as_ref()?,
             Err(unseen) => return Some(unseen.finding(&self.name())),
         };
-        let message = format!("can be changed by others than root: {}", opening.how);
+        let message = format!("can be changed by non-root users: {}", opening.how);
         let fix = format!("Run `{}`.", opening.fix);
         Some(fail("file-writable", message, fix).about(self.name()))
     }
 
-    /// For what sbatch opens with the rights of whoever runs it.
+    /// A finding if users cannot read the file. It is for files that sbatch opens as the calling user.
     pub(super) fn closed(&self) -> Option<Finding> {
         let at = self.found.as_ref().ok()?.as_ref()?.closed_at.as_ref()?;
         let message = "cannot be read by users, whose sbatch and srun need it";

@@ -69,7 +69,7 @@ fn switched_off(case: &Case) -> Option<Finding> {
         (false, _) => ("Prolog", "no job gets its settings"),
         (true, false) => ("Epilog", "a job's settings outlast it"),
     };
-    // A site's own script may run ours, which only a node can see. `judge` says so.
+    // A site's script may run ours, which can be seen only on a node. `judge` reports it as unchecked.
     if !slurm.is_node && settings.get(key).is_some() {
         return None;
     }

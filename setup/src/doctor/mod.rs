@@ -1,4 +1,4 @@
-//! `gpuwarden doctor`: whether Slurm and this host are set up for gpuwarden, and how to mend them.
+//! `gpuwarden doctor`: whether Slurm and this host are set up for gpuwarden, and how to fix them.
 //!
 //! `fail` is a part of gpuwarden that cannot work, and `warn` one that works with a risk.
 
@@ -67,7 +67,7 @@ impl Case<'_> {
             .contains_key(constraint)
     }
 
-    /// A site may want the health check alone.
+    /// Whether any constraint is enabled. A site may use only the health check.
     fn offers_any(&self) -> bool {
         !self.config.settings.offered_constraints().is_empty()
     }
@@ -107,7 +107,7 @@ impl Unseen {
                 (Verdict::Skip, "not-seen", why, advice)
             }
             Unseen::Failed(why) => {
-                let advice = "Mend that, and run doctor again.";
+                let advice = "Fix that, and run doctor again.";
                 (Verdict::Error, "cannot-tell", why, advice)
             }
         };

@@ -1,4 +1,4 @@
-//! gpuwarden's own footing: its way to Slurm, its config and its files.
+//! Whether gpuwarden can reach Slurm, and whether its config and files are in order.
 
 use std::path::Path;
 

@@ -1,4 +1,4 @@
-//! What stands between an nvperf job and its counters, or shows them to another job.
+//! What keeps an nvperf job from getting the profiling counters, or lets another job read them.
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;

@@ -18,8 +18,9 @@ fn words(line: &str) -> impl Iterator<Item = &str> {
     line.split(|c: char| c.is_whitespace() || "\"'`;&|()<>=,".contains(c))
 }
 
-/// The files, folders and patterns in a script that may be further hooks: those beside it, and
-/// those that are named for one. Anything else may be on a file system that hangs.
+/// The paths and patterns in a script that may be further hooks: those in the script's folder, and
+/// those with a name such as "prolog". Other paths are ignored, since they may be on a file system
+/// that hangs.
 pub fn references<'a>(path: &Path, text: &'a str) -> Vec<&'a str> {
     let is_hook = |word: &&str| {
         let name = word.to_lowercase();
@@ -48,7 +49,7 @@ impl Script {
         self.is(program) || self.code().flat_map(words).any(is_it)
     }
 
-    /// What it does that is now gpuwarden's job.
+    /// What the script does that gpuwarden now does itself, such as reloading the driver for profiling.
     pub(super) fn old_duty(&self) -> Option<&'static str> {
         let does = |verbs: &[&str], object: &str| {
             let is_verb = |word: &str| verbs.contains(&word.rsplit('/').next().unwrap_or_default());

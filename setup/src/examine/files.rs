@@ -10,7 +10,7 @@ use crate::doctor::{Access, File, Seen, Unseen};
 
 const LARGEST_TEXT: u64 = 16 << 20;
 
-/// How far one of Slurm's files may be from the first by way of includes.
+/// The deepest nesting of includes in Slurm's config files.
 const DEEPEST: usize = 16;
 const MOST_FILES: usize = 10_000;
 

@@ -38,7 +38,8 @@ fn hardware(host: &str) -> Result<Option<Hardware>> {
     answer.ok_or_else(|| anyhow::anyhow!("asking the driver for its GPUs {}", output.complaint()))
 }
 
-/// The child's side. Unlike the health check's, it takes no lock, so any user can run it.
+/// The child process that reads the hardware. Unlike the health check it takes no lock, so any user
+/// can run it.
 pub fn serve(_: &[String]) -> Result<()> {
     child::tell(&inventory::read_hardware()?);
     Ok(())
@@ -69,7 +70,7 @@ fn holders() -> Vec<Holder> {
     gpu_users::all().into_iter().map(holder).collect()
 }
 
-/// In the environment that the health check gives each, and not the caller's.
+/// Tries to load each library in the environment that the health check uses, not the caller's.
 fn libraries(config: &Config, plan: &Plan) -> Result<Vec<Library>> {
     let folders = library_dirs(config);
     let start = |part: Part| {

@@ -120,7 +120,7 @@ pub fn examine(host: &Host, config_file: Option<&Path>) -> Facts {
     }
 }
 
-/// Root's benchmark loads code from these.
+/// The folders from which the benchmark, which runs as root, loads libraries.
 fn library_folders(config: &Config, gpus: Option<&Gpus>) -> Vec<PathBuf> {
     let Some(gpus) = gpus else {
         return Vec::new();
@@ -136,7 +136,7 @@ fn library_folders(config: &Config, gpus: Option<&Gpus>) -> Vec<PathBuf> {
         .collect()
 }
 
-/// Each with what needs it.
+/// The programs that the config needs, each with the setting that needs it.
 fn needed_programs(config: &Config, gpus: Option<&Gpus>) -> Vec<(String, String)> {
     let mut needed = Vec::new();
     let mut need = |program: &str, user: String| needed.push((program.to_owned(), user));

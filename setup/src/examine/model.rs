@@ -1,4 +1,4 @@
-//! A node as the model for a first config.
+//! Examines the node that `gpuwarden init` bases a first config on.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -20,7 +20,7 @@ use crate::init::{DRIVER_UNITS, Facts, doubt};
 
 const PATIENCE: Span = Span::secs(10);
 
-/// Of an existing config it takes only the way to Slurm.
+/// Collects the node's facts. Of an existing config it uses only `[paths]`, to reach Slurm.
 pub fn examine(host: &Host) -> Result<Facts> {
     let (mut name, mut paths) = (host.name.clone(), host.config.settings.paths.clone());
     let mut found = slurm::examine(&name, host.is_node, &paths);
@@ -63,7 +63,7 @@ pub fn examine(host: &Host) -> Result<Facts> {
     })
 }
 
-/// Of this program, if the plugin is installed with it.
+/// The prefix that this program is installed under, if the plugin is installed there too.
 fn prefix() -> Option<PathBuf> {
     let program = std::env::current_exe().ok()?;
     let prefix = program.parent().and_then(Path::parent)?;

@@ -64,7 +64,7 @@ fn programs(named: &str) -> Vec<PathBuf> {
         path.metadata()
             .is_ok_and(|found| found.is_file() && found.mode() & 0o111 != 0)
     };
-    // Any other file may be a log, which quotes the commands of scripts long gone.
+    // Of the files that are not executable, only shell files are read: a log could quote old commands.
     let is_sourced = |path: &PathBuf| {
         path == Path::new(named)
             && path.is_file()

@@ -33,7 +33,7 @@ pub fn alias(host: &str, paths: &Paths) -> Option<String> {
     (name == host || is_named() || !slurmds().is_empty()).then_some(name)
 }
 
-/// Their folders in /proc.
+/// The folders in /proc of the running slurmd processes.
 fn slurmds() -> Vec<PathBuf> {
     let mut processes = node::entries("/proc");
     processes.retain(|process| node::attribute(process.join("comm")) == "slurmd");
@@ -89,7 +89,7 @@ pub fn examine(host: &str, is_aliased: bool, paths: &Paths) -> Result<Slurm, NoS
     };
     let is_node = is_aliased || nodes.as_ref().is_ok_and(|nodes| nodes.contains_key(host));
     let files = || files.as_ref().map_err(Unseen::clone);
-    // Each host's commands and slurmd go by its own slurm.conf for this.
+    // Slurm finds plugstack.conf through each host's own slurm.conf, not the controller's.
     let plugstack = written.and_then(|written| {
         let path = files()?.beside(written.get("PlugStackConfig").unwrap_or("plugstack.conf"));
         plugstack::examine(
@@ -174,7 +174,7 @@ impl Files {
         self.main.parent().unwrap_or(Path::new("/")).join(name)
     }
 
-    /// With those of the files that it includes. None for a file that does not exist.
+    /// A file's lines, with those of the files that it includes. Empty if the file does not exist.
     fn lines(&self, path: &Path) -> Seen<Vec<Pairs>> {
         let mut all = Vec::new();
         self.gather(path, 0, &mut Includes::default(), &mut all)?;

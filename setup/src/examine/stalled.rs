@@ -7,7 +7,8 @@ use gpuwarden_policy::finding::Finding;
 use super::Host;
 use crate::doctor::{CHECK, ConfigState};
 
-/// Without the node's config there is no validity to go by, and doctor reports the config instead.
+/// Gives no warning if the config did not load: the checks' validity is then unknown, and doctor
+/// reports the config instead.
 pub fn warnings(host: &Host) -> Vec<Finding> {
     if !matches!(host.state, ConfigState::Loaded) {
         return Vec::new();

@@ -164,7 +164,8 @@ fn one_or_list(mut values: Vec<String>) -> toml::Value {
     }
 }
 
-/// They come last on cloudai's command line, so they win. Older files have them as one string.
+/// Imports `extra_cmd_args`. They come last on cloudai's command line, so they override other
+/// flags. Older files have them as one string.
 fn extra_arguments(test: &mut Remainder, preset: &mut Table, draft: &mut Draft) -> Result<()> {
     let Some(extra) = test.take("extra_cmd_args") else {
         return Ok(());

@@ -19,7 +19,7 @@ use crate::config::audit;
 pub struct Imported {
     /// TOML that passes `config check`. It is empty if nothing had an equivalent.
     pub config: String,
-    /// On everything that did not carry over as it was.
+    /// A note for everything that was changed or left out.
     pub notes: Vec<Finding>,
 }
 
@@ -58,8 +58,7 @@ fn put(table: &mut Table, key: &[&str], value: Value) {
     }
 }
 
-/// The config's own parser says which values it takes.
-/// Checks every key of a config that is not complete yet.
+/// Checks every key of a config that is not complete yet, with the config's own parser.
 fn check_keys(table: &Table) -> Result<()> {
     let core = table
         .clone()
@@ -69,7 +68,7 @@ fn check_keys(table: &Table) -> Result<()> {
     checked.or_else(|error| bail!("{}", error.downcast::<toml::de::Error>()?.message()))
 }
 
-/// The same, and gives one of its sections.
+/// Checks every key as [`check_keys`] does, and returns one section.
 fn parsed<T: Section>(table: &Table) -> Result<T> {
     check_keys(table)?;
     Ok(table
@@ -93,7 +92,8 @@ impl Draft {
         }
     }
 
-    /// A value that the config would refuse, or that is a key's second, becomes a note on `subject`.
+    /// Sets a key. If the config would refuse the value, or the key already has another, it adds a
+    /// note on `subject` instead.
     fn set(&mut self, subject: &str, key: &[&str], value: impl Into<Value>) {
         let value = value.into();
         let mut tables = key.iter().skip(1);
@@ -101,7 +101,7 @@ impl Draft {
             .table
             .get(key[0])
             .and_then(|top| tables.try_fold(top, |table, name| table.get(*name)));
-        // The straggler test's keys limit each other.
+        // The straggler test's keys limit each other, so they are validated together.
         let siblings = self.table.get("stragglers").cloned();
         let mut trial = siblings.map_or_else(Table::new, |keys| nested(&["stragglers"], keys));
         put(&mut trial, key, value.clone());
@@ -115,7 +115,8 @@ impl Draft {
         }
     }
 
-    /// A file cannot show that every node is as it says, so what can fail a node starts in dry run.
+    /// Writes the config. One that can fail a node starts in dry run, since the imported file may
+    /// not match every node.
     fn finish(mut self, tool: &str) -> Result<Imported> {
         if self.table.is_empty() {
             let nothing = "nothing in it has an equivalent, so there is no config";

@@ -121,7 +121,8 @@ fn networks(ports: &[(String, Port)], rails: &[&str]) -> Vec<String> {
     lines
 }
 
-/// Four of a machine's eight GPUs are a smaller product, but seven are a fault.
+/// Warns if the node seems to have lost a GPU. Four GPUs of a known machine's eight may be a
+/// smaller product, but seven are a fault.
 fn odd_gpus(hardware: &Hardware, catalog: &Catalog) -> Option<Finding> {
     let (count, model) = (hardware.gpu_models.len(), hardware.gpu_models.first()?);
     let is_larger = |m: &&Machine| {

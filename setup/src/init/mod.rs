@@ -17,11 +17,11 @@ pub use slurm_lines::SlurmLines;
 
 use crate::doctor::{Gpus, Slurm, is_isolated};
 
-/// One node.
+/// The facts about the node that the config is drafted from.
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     pub host: String,
-    /// What leads gpuwarden to Slurm here.
+    /// The `[paths]` settings that gpuwarden needs to reach Slurm here.
     pub paths: Paths,
     /// Where gpuwarden is installed, such as `/usr`.
     pub prefix: PathBuf,
@@ -37,7 +37,7 @@ pub struct Facts {
     pub mounts: BTreeMap<String, Mounted>,
 }
 
-/// The services that a GPU node which has them cannot do without.
+/// The services that must keep running on a GPU node that uses them.
 pub const DRIVER_UNITS: [&str; 2] = ["nvidia-persistenced", "nvidia-fabricmanager"];
 
 pub struct Draft {
@@ -172,7 +172,8 @@ whole_node = true";
     (!isolated).then(|| SECTION.to_owned())
 }
 
-/// A check that has nothing to measure with would report an error every hour.
+/// A `checks` line without the bandwidth check, if the node has no benchmark to run. That check
+/// would otherwise report an error every hour.
 fn engine(gpus: &Gpus, doubts: &mut Vec<Finding>) -> Option<String> {
     if gpus.has_engine() || gpus.has_nccl_tests() {
         return None;
@@ -198,7 +199,7 @@ fn engine(gpus: &Gpus, doubts: &mut Vec<Finding>) -> Option<String> {
 fn host(facts: &Facts) -> Vec<String> {
     let mut lines = Vec::new();
     if let Some(memory) = facts.memory {
-        // One DIMM of 32 is 3%, and what a kernel keeps for itself varies by less than 1%.
+        // Allow 2%: one DIMM of 32 is 3%, and the memory that a kernel reserves varies by less than 1%.
         let least = (memory.0 / 50 * 49) >> 20;
         lines.push(format!(
             "# It has {memory}. A lost DIMM takes it under this.\nhost.min_memory = \"{}MiB\"",

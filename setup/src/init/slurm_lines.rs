@@ -44,7 +44,8 @@ impl SlurmLines {
                 slurm_conf.push(format!("{key}={RELOAD_SECONDS}"));
             }
         }
-        // Slurm then skips the plugin's prolog and epilog. Such releases take several of each key.
+        // With RunInJob, Slurm skips the plugin's prolog and epilog. Releases that have this flag
+        // accept several Prolog and Epilog lines.
         if settings.has("PrologFlags", "RunInJob") {
             for (key, program) in [("Prolog", PROLOG), ("Epilog", EPILOG)] {
                 let theirs = settings.all(key).iter().filter(|it| !it.ends_with(program));

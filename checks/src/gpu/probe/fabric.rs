@@ -22,14 +22,14 @@ fn starts() -> impl Iterator<Item = (i64, i64)> {
     files.map(|file| (file.mtime(), file.mtime_nsec()))
 }
 
-/// It changes whenever the fabric manager stops or starts, and is `None` while none runs.
+/// An id that changes whenever the fabric manager stops or starts. `None` while it is not running.
 pub fn manager_instance() -> Option<String> {
     let starts = Vec::from_iter(starts());
     let id = fs::read_link(INVOCATION).unwrap_or_default();
     (!starts.is_empty()).then(|| format!("{} {starts:?}", id.display()))
 }
 
-/// Whether it is too early to hold CUDA's error 802 against the node.
+/// Whether the fabric may still be starting, so that CUDA's error 802 is not yet a fault.
 pub fn may_be_starting(config: &Config) -> bool {
     let starts = starts().flat_map(|(seconds, _)| u64::try_from(seconds));
     let started = starts.fold(system::load().at, u64::max);

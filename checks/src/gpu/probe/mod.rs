@@ -25,7 +25,7 @@ use crate::gpu;
 use crate::gpu::Settings;
 use crate::passive::Inputs;
 
-/// It also tells `run` which GPUs there are, and which have been reset.
+/// Runs the GPU check, and records in `run` which GPUs there are and which have been reset.
 pub fn check(inputs: &Inputs, memory: &mut Memory, run: &mut PassiveRun) -> Vec<Finding> {
     let settings = inputs.config.get::<Settings>();
     let deadline = Instant::now() + settings.timeout.0;
@@ -52,7 +52,8 @@ pub fn check(inputs: &Inputs, memory: &mut Memory, run: &mut PassiveRun) -> Vec<
     gpu::judge(&facts, leftovers, context, memory)
 }
 
-/// A job may keep only some of the GPUs running, so they count as warm only if all are kept so.
+/// The GPUs that this check may have just started. A job may keep only some GPUs open, so they are
+/// ruled out only if other processes keep all of them open.
 fn cold(gpus: &[Gpu]) -> Vec<u32> {
     let waking = gpus.iter().filter(|gpu| gpu.may_have_just_started());
     let mut waking: Vec<u32> = waking.map(|gpu| gpu.index).collect();
@@ -67,14 +68,15 @@ fn brief(config: &Config, give_up: &dyn Fn() -> bool) -> Reading {
     reader::read(Depth::Brief, deadline, give_up)
 }
 
-/// Which GPU is divided by MIG, as a clause. CUDA then shows fewer whole GPUs, or none.
+/// A phrase that names a GPU with MIG on, if there is one. CUDA then shows fewer whole GPUs, or none.
 pub fn mig(config: &Config) -> Option<String> {
     let gpus = brief(config, &|| false).gpus;
     let divided = gpus.iter().find(|gpu| gpu.mig == Some(true))?;
     Some(format!("MIG is on for {}", divided.title()))
 }
 
-/// What monitoring wants to know, for any user. Empty with no driver, and during a reload.
+/// The GPUs' readings for `gpuwarden metrics`, which any user may take. Empty if the driver is not
+/// loaded or is being reloaded.
 pub fn readings(config: &Config) -> Result<Vec<Gpu>> {
     let limit = config.get::<Settings>().timeout;
     let reading = reader::read(Depth::Metrics, Instant::now() + limit.0, &|| false);

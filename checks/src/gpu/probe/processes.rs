@@ -34,7 +34,7 @@ pub fn leftovers(gpus: &[Gpu], slurm: &Slurm, deadline: Instant) -> Vec<Finding>
         return Vec::new();
     }
     let owners = job_owners(slurm, deadline).map_err(|error| format!("{error:#}"));
-    // Its job may have ended in the meantime, and taken it along.
+    // A suspect may have exited with its job while Slurm was being asked.
     suspects.retain(|suspect| has_gpu_open(suspect.pid));
     leftovers::judge(&suspects, &owners)
 }
@@ -70,7 +70,7 @@ pub fn examine(pid: u32) -> Option<Process> {
         let program = last_name(&folder.join("exe").read_link().unwrap_or_default());
         process.program = program.trim_end_matches(" (deleted)").to_owned();
     }
-    // Reading the arguments of a process that is stuck in the driver can hang, so no others are.
+    // Only slurmstepd's arguments are read: reading those of a process stuck in the driver can hang.
     if process.is_roots(STEP_DAEMON) {
         let title = attribute(folder.join("cmdline"));
         let step = title.split_once('[').map(|(_, step)| step);
@@ -86,7 +86,7 @@ pub fn has_gpu_open(pid: u32) -> bool {
     open_devices(pid).next().is_some()
 }
 
-/// What follows /dev/nvidia in the name of each such file that it has open.
+/// The suffix of each /dev/nvidia* file that the process has open.
 fn open_devices(pid: u32) -> impl Iterator<Item = String> {
     let descriptors = entries(format!("/proc/{pid}/fd")).into_iter();
     let files = descriptors.flat_map(fs::read_link);
@@ -98,8 +98,8 @@ pub fn all_pids() -> impl Iterator<Item = u32> {
     everyone.flat_map(|path| last_name(&path).parse())
 }
 
-/// How many GPUs some process keeps running. Only a GPU's own file does that, and a reader does
-/// not count, be it ours that has yet to die or one for the metrics.
+/// How many GPUs some process keeps running by holding /dev/nvidiaN open. gpuwarden's own NVML
+/// readers do not count, whether they are about to exit or are collecting metrics.
 pub fn gpus_kept_running() -> usize {
     let is_reader = |pid: &u32| {
         let program = fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
@@ -112,7 +112,8 @@ pub fn gpus_kept_running() -> usize {
     minors.len()
 }
 
-/// Trying one of these locks, however briefly, could turn its rightful user away.
+/// Whether gpuwarden holds the benchmark lock or the node lock. This reads /proc/locks, because
+/// taking a lock even briefly could make a process that needs it give up.
 fn gpuwarden_is_at_work() -> bool {
     let held = attribute("/proc/locks");
     let files = ["benchmark.lock", "node.lock"].map(|name| Path::new(RUN_DIR).join(name));

@@ -1,4 +1,4 @@
-//! What the child asks about each GPU.
+//! The NVML queries that the reader process makes for each GPU.
 
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::{
@@ -78,7 +78,7 @@ pub fn health(s: &mut Session, device: &Device) {
     s.gpu.pcie_replays = s
         .ask("PcieReplayCounter", || device.pcie_replay_counter())
         .map(u64::from);
-    // The links are read second, so that a GPU which has joined has had time to bring them up.
+    // Read the fabric state before the links: a GPU that has joined has had time to bring them up.
     fabric(s, device);
     nvlink(s, device);
     compute_processes(s, device);
@@ -110,7 +110,7 @@ fn fabric(s: &mut Session, device: &Device) {
 fn compute_processes(s: &mut Session, device: &Device) {
     let processes = s.ask("ComputeRunningProcesses", || {
         match device.running_compute_processes() {
-            // A job has started many processes since they were counted.
+            // The buffer was too small, because a job started many processes after they were counted.
             Err(NvmlError::InsufficientSize(_)) => Err(NvmlError::NoData),
             answer => answer,
         }
@@ -130,7 +130,7 @@ fn nvlink(s: &mut Session, device: &Device) {
     let mut sum = |id| s.ask("FieldValues", || raw::sum(device, id, &links));
     let retries = match sum(FI_DEV_NVLINK_ERROR_DL_REPLAY) {
         Some(replays) => sum(FI_DEV_NVLINK_ERROR_DL_RECOVERY).map(|n| n.saturating_add(replays)),
-        // Blackwell has this in their place.
+        // Blackwell has this counter instead of the replay and recovery counters.
         None => sum(FI_DEV_NVLINK_COUNT_LINK_RECOVERY_EVENTS),
     };
     s.gpu.nvlink_crc_errors = sum(FI_DEV_NVLINK_ERROR_DL_CRC);

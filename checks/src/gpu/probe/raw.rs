@@ -60,7 +60,7 @@ pub fn sum(device: &Device, id: u32, scopes: &[u32]) -> Answer<u64> {
     let request = |scope: &u32| nvmlFieldValue_t {
         fieldId: id,
         scopeId: *scope,
-        // An entry that NVML leaves alone must not pass for a count of 0.
+        // An entry that NVML does not fill in must not be read as a count of 0.
         nvmlReturn: nvml::ERROR_NOT_SUPPORTED,
         // SAFETY: the struct holds only numbers.
         ..unsafe { zeroed() }

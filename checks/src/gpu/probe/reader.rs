@@ -1,4 +1,4 @@
-//! The parent's side: it starts the one child that may use NVML, and holds the deadline.
+//! Starts the reader, a child process that makes the NVML calls, and enforces its deadline.
 
 use std::fs::File;
 use std::time::{Duration, Instant};
@@ -30,7 +30,7 @@ fn ended(end: End) -> Reading {
     }
 }
 
-/// A lease that is not current is half applied or half undone.
+/// Whether a job's settings are being changed, or were left half applied or half undone.
 fn is_unsettled() -> bool {
     lease::is_changing()
         || match lease::ledger() {
@@ -39,7 +39,7 @@ fn is_unsettled() -> bool {
         }
 }
 
-/// Why NVML must not be started now. It would pin the driver, or load it.
+/// Why NVML must not be started now: it would block a reload of the driver, or load the driver.
 fn obstacle() -> Option<End> {
     if is_unsettled() {
         return Some(End::Changing);
@@ -51,7 +51,8 @@ fn try_lock() -> Result<Option<File>> {
     if geteuid().is_root() {
         return lock::try_named("nvml.lock");
     }
-    // Root must not use this one: any user could hold it, and have the driver pass for hung.
+    // Other users lock the program's file. Root must not: any user could hold that lock, and make
+    // the driver look hung.
     let program = File::open("/proc/self/exe").context("cannot open this program's file")?;
     Ok(program.try_lock().is_ok().then_some(program))
 }
@@ -99,7 +100,7 @@ fn understand(output: &Output, allowed: Duration) -> Reading {
     let (call, at) = last.unwrap_or((Default::default(), allowed));
     reading.end = match (output.end, end) {
         (command::End::Interrupted, _) => return ended(End::Changing),
-        // Letting go of the GPUs can be as slow as starting them.
+        // The reader finished its work, so a timeout is ignored: closing the GPUs can be slow too.
         (_, Some(end)) => end,
         (command::End::TimedOut(_), _) => End::TimedOut {
             stalled: allowed.saturating_sub(at),

@@ -1,4 +1,5 @@
-//! The child's side: it starts NVML, and tells the parent of each call before making it.
+//! The reader process. It starts NVML, and reports each call to its parent before making it, so
+//! that the parent can name a call that hangs.
 
 use std::time::{Duration, Instant};
 
@@ -33,7 +34,7 @@ impl Depth {
 
 #[derive(Serialize, Deserialize)]
 pub enum Step {
-    /// With the time since the child began.
+    /// A call that is about to be made, and the time since the reader started.
     Calling(Call, Duration),
     Driver(String),
     /// A later reading of a GPU replaces an earlier one.
@@ -47,7 +48,7 @@ pub type Answer<T> = Result<T, NvmlError>;
 /// The arguments are the depth, and the milliseconds until the parent's deadline.
 pub fn serve(args: &[String]) -> Result<()> {
     let began = Instant::now();
-    // The parent has looked, but this process may have been slow to start.
+    // The parent has checked this too, but a reload may have begun while this process was starting.
     ensure!(
         node::driver_is_loaded() && !lease::is_changing(),
         "the driver is being reloaded"
@@ -90,7 +91,8 @@ pub fn serve(args: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// NVML keeps the GPUs running meanwhile. A new reader would start them, and their probes, afresh.
+/// Waits for the GPUs to join the fabric, while this NVML session keeps them running. A new reader
+/// would restart them, and they would begin to join all over again.
 fn await_fabric(nvml: &Nvml, gpus: &[Gpu], began: Instant, until: Duration) {
     let is_joining = |gpu: &Gpu| {
         announce(began, "nvmlDeviceGetGpuFabricInfo", gpu.title(), false);
@@ -136,9 +138,9 @@ pub struct Session {
 }
 
 impl Session {
-    /// `name` is NVML's for the query, less its `nvmlDeviceGet`.
+    /// `name` is the NVML function's name without the prefix `nvmlDeviceGet`.
     pub fn ask<T>(&mut self, name: &str, query: impl FnOnce() -> Answer<T>) -> Option<T> {
-        // Asking a lost GPU more could turn a clear answer into a hang.
+        // More queries to a lost GPU could hang, and hide the clear answer that it is lost.
         if self.gpu.was_refused_with(nvml::ERROR_GPU_IS_LOST) {
             return None;
         }

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 
 use crate::gpu::{Load, Slot};
 
-/// The kernel makes the module's folder anew with each load.
+/// Identifies the current load of the driver by its folder in /sys, which each load creates anew.
 pub fn load() -> Load {
     let of = |folder: fs::Metadata| Load {
         id: folder.ino().to_string(),
@@ -51,7 +51,8 @@ pub fn excluded() -> usize {
     list.unwrap_or_default().matches("GPU-").count()
 }
 
-/// NVML may leave out a GPU that a device cgroup denies. access(2) asks that, and opens nothing.
+/// Whether a device cgroup denies this process a GPU, which NVML may then leave out. access(2)
+/// finds that out without opening the device.
 pub fn is_confined() -> bool {
     let is_gpu = |file: &&PathBuf| {
         let name = last_name(file);

@@ -9,7 +9,7 @@ use super::processes::{all_pids, examine, has_gpu_open};
 use crate::gpu::usage::{Expected, Process, Usage};
 use crate::gpu::{self, Gpu, nvml};
 
-/// While no benchmark of ours runs. `give_up` ends the wait for NVML early.
+/// Who uses the GPUs, while no benchmark of ours runs. `give_up` ends the wait for NVML early.
 pub fn usage(config: &Config, give_up: &dyn Fn() -> bool) -> Usage {
     let computing = compute_pids(config, give_up).map(|pids| pids.into_iter().map(process));
     Usage::of(
@@ -19,14 +19,15 @@ pub fn usage(config: &Config, give_up: &dyn Fn() -> bool) -> Usage {
     )
 }
 
-/// While our benchmark runs, as the process group `own`.
+/// Who else uses the GPUs, while our benchmark runs as the process group `own`.
 pub fn usage_beside(config: &Config, own: u32, give_up: &dyn Fn() -> bool) -> Usage {
     let expected = expected(config, Some(own));
-    // Starting NVML takes the driver's locks, so the benchmark is spared that where it can be.
+    // Starting NVML takes driver locks and could slow the benchmark, so avoid it where possible.
     if holders().iter().all(|holder| expected.includes(holder)) {
         return Usage::Idle;
     }
-    // In a container NVML may give the host's pids, and our own workers would pass for others.
+    // In a container NVML may give the host's pids, which would make our workers look like other
+    // processes. So only the pids that have a GPU open here count.
     let visible = |pids: BTreeSet<u32>| {
         let pids = pids.into_iter().filter(|pid| has_gpu_open(*pid));
         let alive = pids.map(process).filter(|process| process.group.is_some());

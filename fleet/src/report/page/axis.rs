@@ -1,5 +1,5 @@
-//! Scales. Places are percentages of the plot, so that a chart takes any width and its text keeps
-//! its size.
+//! The axes of the charts. Positions are percentages of the plot, so that a chart can have any
+//! width while its text keeps its size.
 
 use gpuwarden_policy::finding::Measured;
 use gpuwarden_policy::units::{Rate, Size};
@@ -62,7 +62,7 @@ impl Axis {
         Axis::new(first * step, (first + count) * step, false, ticks.collect())
     }
 
-    /// Logarithmic where one node would otherwise be too short a bar to see.
+    /// An axis for numbers of nodes. It is logarithmic if a bar for one node would be too short to see.
     pub fn counts(most: usize) -> Axis {
         if most <= 40 {
             return Axis::linear(0.0, most as f64, 1.0);
@@ -72,7 +72,8 @@ impl Axis {
         Axis::new(0.5, most as f64 * 1.2, true, ticks.collect())
     }
 
-    /// Labelled in powers of two, from the largest down: that is where limits apply.
+    /// An axis for message sizes, labelled in powers of two from the largest down, since limits
+    /// apply to the large sizes.
     pub fn sizes(smallest: u64, largest: u64) -> Axis {
         let power = |size: u64| (size.max(1) as f64).log2();
         let (first, last) = (power(smallest), power(largest));
@@ -121,7 +122,7 @@ pub fn limit_figures(measured: Option<Measured>) -> impl Iterator<Item = f64> {
     both.into_iter().flatten().flatten()
 }
 
-/// What tells one limit from another.
+/// A key for grouping the results that have the same limits.
 pub fn limit_key(measured: Option<Measured>) -> Vec<u64> {
     limit_figures(measured).map(f64::to_bits).collect()
 }

@@ -10,7 +10,7 @@ use crate::sweep::{Member, Sweep};
 
 const MOST_TRENDS: usize = 24;
 const MOST_NODES: usize = 15;
-/// In percent. Runs of one healthy node differ by a few.
+/// The smallest change that is listed, in percent. Runs of one healthy node differ by a few percent.
 pub const NOTABLE: f64 = 5.0;
 
 pub struct Changes<'a> {

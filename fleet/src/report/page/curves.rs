@@ -75,7 +75,8 @@ pub fn of(latest: &LatestResults) -> Few<Chart> {
     Few::of(all, MOST_CHARTS, |(curves, noun)| chart(curves, noun))
 }
 
-/// A slow pair is left out once its nodes were tried apart, since it shows the good one as slow.
+/// The curves of the sweeps' pairs. A slow pair is left out once its nodes were retested with other
+/// partners, since it would show the good node as slow.
 fn pairs<'a>(latest: &LatestResults<'a>) -> Vec<Curve<'a>> {
     let mut curves = Vec::new();
     for (index, sweep) in latest.results.sweeps.iter().enumerate() {
@@ -115,7 +116,7 @@ fn pairs<'a>(latest: &LatestResults<'a>) -> Vec<Curve<'a>> {
     curves
 }
 
-/// Evenly spaced, with the last.
+/// At most `MOST_POINTS` evenly spaced items, always including the last.
 fn thinned<T>(items: impl DoubleEndedIterator<Item = T> + ExactSizeIterator) -> Vec<T> {
     let step = items.len().div_ceil(MOST_POINTS).max(1);
     let mut kept: Vec<T> = items.rev().step_by(step).collect();
@@ -123,7 +124,7 @@ fn thinned<T>(items: impl DoubleEndedIterator<Item = T> + ExactSizeIterator) -> 
     kept
 }
 
-/// Those that get a line, the others, and what to call the others.
+/// Splits the curves into those drawn as lines and those pooled into the band, and labels the band.
 fn divide<'a>(mut curves: Vec<Curve<'a>>, noun: &str) -> (Vec<Curve<'a>>, Vec<Curve<'a>>, String) {
     if curves.len() <= MARKS.len() {
         return (curves, Vec::new(), String::new());
@@ -134,7 +135,7 @@ fn divide<'a>(mut curves: Vec<Curve<'a>>, noun: &str) -> (Vec<Curve<'a>>, Vec<Cu
     let bad = curves.partition_point(|curve| curve.finding.verdict > Verdict::Pass);
     // The band is the standard to compare with, so slow runs stay out of it if any other is left.
     let lines = match bad {
-        // With no limit, only the chart can show which is slow.
+        // With no limit there are no verdicts, so the three slowest get a line.
         0 if curves[0].finding.verdict == Verdict::Skip => 3,
         _ if bad == curves.len() => MARKS.len(),
         _ => bad,

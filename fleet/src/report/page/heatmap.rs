@@ -20,7 +20,7 @@ const MOST_ORIGINS: usize = 8;
 const MOST_RAILS: usize = 32;
 /// About this many ranks get a row of their own.
 const OWN_ROWS: usize = 32;
-/// Where each shade begins, in thresholds.
+/// Where each shade begins, in multiples of the threshold.
 const SHADES: [f64; 3] = [1.0, 2.0, 4.0];
 
 pub struct Chart {
@@ -32,7 +32,7 @@ pub struct Chart {
     /// The numbers of the first and the last exchange. None if none was slow.
     pub span: Option<(u32, u32)>,
     pub exchanges: usize,
-    /// The most delays first.
+    /// The ranks at which delays began, those with the most delays first.
     pub origins: Few<String>,
     pub rails: Few<Rail>,
 }
@@ -110,7 +110,8 @@ fn chart(test: &Stragglers, heatmap: &Heatmap) -> Chart {
     }
 }
 
-/// The origins, or else the slowest rank, with their neighbours on the same rail.
+/// The ranks that get a row of their own: those where delays began, or else the slowest, with their
+/// neighbours on the same rail.
 fn own_rows(lanes: &[Lane], origins: &[usize]) -> BTreeSet<usize> {
     if lanes.len() <= OWN_ROWS {
         return (0..lanes.len()).collect();

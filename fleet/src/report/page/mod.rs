@@ -1,5 +1,5 @@
-//! The report as one HTML page. Each file here lays out one part, and the template of the same
-//! name draws it. Every part has a bound, so the page's size has one too.
+//! The report as one HTML page. Each file here lays out one part, and the template of the same name
+//! draws it. Every part shows a limited number of items, so the page's size is limited too.
 
 mod axis;
 mod changes;
@@ -20,7 +20,7 @@ use words::{Count, Figure, Sign};
 
 use super::LatestResults;
 
-/// The first of a list, and how many were left out.
+/// The first items of a list, and how many were left out.
 struct Few<T> {
     shown: Vec<T>,
     more: usize,

@@ -23,7 +23,7 @@ pub struct Bar {
     pub busbw: f64,
     /// In percent of the fastest rail of any node of its kind.
     pub length: f64,
-    /// That of a finding that names the rail.
+    /// The verdict of a finding that names this rail.
     pub verdict: Option<Verdict>,
 }
 
@@ -43,7 +43,7 @@ pub fn of<'a>(latest: &LatestResults<'a>) -> Few<Rails<'a>> {
     let mut trials: Vec<&Trial> = suspects
         .filter_map(|node| last.remove(node.member.name.as_str()))
         .collect();
-    // A node that is slow on every rail has the least to show here.
+    // Nodes with uneven rails come first, since a chart of evenly slow rails shows little.
     let evenness = |trial: &Trial| {
         let figures = trial.rails.iter().map(|rail| rail.busbw);
         figures.fold(f64::MAX, f64::min) / fastest(trial)

@@ -37,13 +37,13 @@ pub fn title(judged: &Judged) -> String {
     })
 }
 
-/// The runs that one chart and one limit suit, the kinds with the worst verdicts first.
+/// Groups the runs that can share a chart and a limit. The groups with the worst verdicts come first.
 pub fn alike(results: &Results) -> Vec<Vec<&Judged>> {
     let mut all = Vec::new();
     for kind in grouped(&results.runs, |judged| title(judged)) {
         let limit = |judged: &&Judged| limit_key(judged.finding.measured);
         let own = |judged: &&Judged| Some(limit(judged)).filter(|key| !key.is_empty());
-        // A run that was cut short has no limit, and belongs with those that were not.
+        // A run that was cut short has no limit, so it is grouped with the complete runs of its kind.
         let usual = kind.iter().find_map(own);
         all.extend(grouped(kind, |judged| own(judged).or(usual.clone())));
     }

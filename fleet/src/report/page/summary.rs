@@ -28,7 +28,7 @@ pub struct Summary<'a> {
 pub struct Action<'a> {
     pub verdict: Verdict,
     pub title: String,
-    /// Where all its cases have the same.
+    /// The advice, if it is the same for all the cases.
     pub advice: &'a str,
     /// To paste into a Slurm command.
     pub hostlist: Option<String>,
@@ -115,7 +115,7 @@ fn place<'a>(entry: &Entry<'a>) -> &'a str {
     }
 }
 
-/// "3 nodes", of entries with one scope.
+/// A count such as "3 nodes", for entries that all have the same scope.
 fn how_many(entries: &[&Entry]) -> Option<String> {
     let places: HashSet<&str> = entries.iter().map(|entry| place(entry)).collect();
     match entries[0].scope {
@@ -147,7 +147,7 @@ fn action<'a>(kind: &[&Entry<'a>]) -> Action<'a> {
         verdict: first.verdict,
         title: words::of_code(&first.code) + &count.unwrap_or_default(),
         advice: if shared { &first.advice } else { "" },
-        // Half a list would mislead whoever pastes it.
+        // A long hostlist is left out, not cut: half a list would mislead whoever pastes it.
         hostlist: hostlist.filter(|list| list.len() <= 2000),
         open: open.iter().map(case).collect(),
         folded: Few::of(folded, FOLDED_CASES, case),

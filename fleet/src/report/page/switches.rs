@@ -10,7 +10,7 @@ use gpuwarden_policy::text::one_line;
 use super::{Few, grouped, spread, words};
 use crate::report::node_results::{LatestResults, Node, Scope};
 
-/// Up to here, every node has room for its name and figure.
+/// With up to this many nodes, each is shown with its name and bandwidth.
 const MOST_NAMED: usize = 64;
 const MOST_TILES: usize = 8192;
 const MOST_SWITCHES: usize = 512;
@@ -86,7 +86,7 @@ pub fn of<'a>(latest: &LatestResults<'a>) -> Map<'a> {
     }
 }
 
-/// None under a switch whose nodes are of several kinds.
+/// The nodes' median bandwidth. `None` if they have different profiles.
 fn median(nodes: &[&Node]) -> Option<f64> {
     let measured = nodes.iter().filter(|node| node.member.measured.is_some());
     let kinds = grouped(measured, |node| &node.member.machine);
@@ -112,7 +112,7 @@ fn tiles<'a>(mut nodes: Vec<&Node<'a>>, room: &mut usize) -> Few<Tile<'a>> {
     let tiles = Few::of(nodes, *room, |node| Tile {
         name: &node.member.name,
         verdict: node.verdict,
-        // A good figure would not explain a verdict that came from another test.
+        // Hide the bandwidth if the verdict came from another test, since it would not explain it.
         busbw: (node.member.measured.map(|measured| measured.busbw))
             .filter(|_| node.verdict == node.member.verdict),
     });

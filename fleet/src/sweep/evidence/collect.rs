@@ -1,4 +1,4 @@
-//! Sorting the nodes into kinds, and grading each trial among its like.
+//! Sorts the nodes into kinds, and grades each trial against the trials of the same kind.
 
 use std::collections::BTreeMap;
 
@@ -8,10 +8,11 @@ use super::{Evidence, NodeEvidence};
 use crate::sweep::grade::{Baselines, Graded};
 use crate::sweep::{Purpose, Selection, Spread, Trial};
 
-/// Fewer trials than this make no outlier.
+/// With fewer comparable trials than this, none is called an outlier.
 const FEWEST_PEERS: usize = 5;
 
-/// A node that has not said what it is counts as what most of its build are.
+/// Each participant's profile. A node that has not reported one is given the most common profile
+/// among the nodes with the same hardware.
 fn machines<'a>(selection: &'a Selection, trials: &'a [Trial]) -> Vec<Option<&'a str>> {
     let said = trials
         .iter()
@@ -94,8 +95,8 @@ impl<'a> Evidence<'a> {
             (nodes.len() > 1).then_some((trial, nodes))
         });
         let placed: Vec<_> = placed.collect();
-        // An oversubscribed fabric is slower across switches by design.
-        // Like nodes are peers in whichever island they are.
+        // Pairs across switches are compared only with each other, since an oversubscribed fabric
+        // is slower there by design. Nodes with the same hardware are compared across islands.
         let class = |nodes: &[usize]| {
             let hardware = (&participants[nodes[0]].build, self.nodes[nodes[0]].machine);
             (hardware, self.crosses(nodes))

@@ -1,8 +1,9 @@
 //! What the trials so far say about each node and switch.
 //!
 //! A pair is as slow as its slower node, so one good trial clears both, and a bad one neither. A
-//! node's bad trial counts against it only if its partner has done better elsewhere, and the two
-//! share a switch or both their switches have done better, and its round's control did not fail too.
+//! bad trial counts against a node only if three things hold: its partner has done better
+//! elsewhere; the two share a switch, or both their switches have done better; and the control pair
+//! of that round did not fail too.
 
 mod collect;
 
@@ -22,7 +23,7 @@ pub(super) struct NodeEvidence<'a> {
     pub machine: Option<&'a str>,
     /// Only nodes of one kind are paired.
     pub kind: usize,
-    /// Its pairs, as places among the trials.
+    /// The indices of its pairs in `Evidence::trials`.
     trials: Vec<usize>,
     pub best: Option<Grade>,
     /// A failure of its own single-node checks.
@@ -33,11 +34,11 @@ pub struct Evidence<'a> {
     pub(super) selection: &'a Selection,
     pub(super) trials: Vec<Graded<'a>>,
     pub(super) nodes: Vec<NodeEvidence<'a>>,
-    /// The nodes of each.
+    /// The nodes of each kind.
     pub(super) kinds: Vec<Vec<usize>>,
-    /// By kind and switch, its pairs with other switches.
+    /// By kind and switch, the indices of the pairs between that switch and others.
     crossings: BTreeMap<(usize, Switch<'a>), Vec<usize>>,
-    /// By kind and round, how its control did.
+    /// By kind and round, the grade of the control pair.
     controls: BTreeMap<(usize, u32), Grade>,
 }
 
@@ -71,7 +72,7 @@ impl<'a> Evidence<'a> {
         self.nodes[node].trials.iter().map(|at| &self.trials[*at])
     }
 
-    /// Those with a result, in which the node was the suspect.
+    /// The pairs in which the node was the suspect, and which gave a result.
     pub(super) fn retests_of(&self, node: usize) -> impl Iterator<Item = &Graded<'a>> {
         let is_retest = move |pair: &&Graded| {
             pair.trial.purpose == Purpose::Suspect && pair.nodes[0] == node && pair.grade.is_some()
@@ -79,7 +80,7 @@ impl<'a> Evidence<'a> {
         self.pairs_of(node).filter(is_retest)
     }
 
-    /// The best that it has shown. An untested node has shown nothing better than bad.
+    /// The node's best grade so far. An untested node counts as bad.
     pub(super) fn level(&self, node: usize) -> Grade {
         self.nodes[node].best.unwrap_or(Grade::Bad)
     }
@@ -92,7 +93,7 @@ impl<'a> Evidence<'a> {
         places.into_iter().flatten().map(|at| &self.trials[*at])
     }
 
-    /// The best that this node's switch has shown with another.
+    /// The best grade of any pair between this node's switch and another.
     pub(super) fn uplink_level(&self, node: usize) -> Grade {
         self.crossings_at(node)
             .filter_map(|pair| pair.grade)
@@ -152,7 +153,9 @@ impl<'a> Evidence<'a> {
         self.trials.iter().filter(is_its).collect()
     }
 
-    /// Among a handful of pairs, two bad nodes are most, and further rounds can tell.
+    /// Whether most pairs of the first round failed, which points to a shared cause. It takes at
+    /// least four: in a small sweep two bad nodes can fail most pairs, and later rounds can find
+    /// them.
     pub(super) fn most_pairs_fail(&self, kind: usize) -> bool {
         let mut pairs = self.first_pairs(kind);
         let first_round = pairs.iter().map(|pair| pair.trial.round).min();

@@ -61,7 +61,7 @@ pub struct Args {
     flags: FlagLists,
 }
 
-/// nccl-tests takes bare seconds.
+/// Accepts a bare number as seconds, as nccl-tests' -T does, or a time with a unit.
 fn seconds_or_span(text: &str) -> Result<Span> {
     let span = text
         .parse::<u32>()
@@ -108,7 +108,8 @@ impl clap::FromArgMatches for FlagLists {
 }
 
 impl Args {
-    /// Its engine is settled, and it has a launcher only for nccl-tests.
+    /// The preset with the command line laid over it. The result always has an engine, and has a
+    /// launcher only if that is nccl-tests.
     pub fn over(&self, settings: &Settings) -> Result<Preset> {
         let named = self.preset.as_ref().map(|name| {
             settings.presets.get(name).cloned().with_context(|| {

@@ -62,7 +62,8 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
         return plan(&cases, launch.as_ref(), Report::new(global.format));
     }
 
-    // Slurm keeps a job's GPUs for it. Root, outside of one, must keep out of the way.
+    // Inside a job, Slurm has reserved the GPUs. Outside one, root must make sure that the node is
+    // idle.
     let checker = Checker::new(&config, &node);
     let must_claim = trust::is_root() && !is_in_job && preset.launcher.is_none();
     let mut sheet = Sheet::new(global.format, cases.len());
@@ -117,7 +118,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
 
 type Measure<'a> = dyn FnMut(usize, &Case, &mut Sheet) -> Result<(Vec<Finding>, Vec<Run>)> + 'a;
 
-/// What is left unsaid is what the machine's limit is for.
+/// The runs to make. The test and the size default to those of the profile's limit.
 fn cases(args: &Args, preset: &Preset, benchmark: &Benchmark) -> Result<Vec<Case>> {
     let mode = if args.loopback {
         env::loopback()
@@ -205,7 +206,7 @@ fn command_line(launch: &Launch, case: &Case) -> Result<(Collective, Vec<String>
     let Test::Collective(collective, program) = &case.test else {
         unreachable!("the cases have been checked");
     };
-    // Its own defaults have changed between releases.
+    // Always pass these flags, because nccl-tests' defaults have changed between releases.
     let mut flags = case.flags.clone();
     let series = case.series()?;
     flags.extend(

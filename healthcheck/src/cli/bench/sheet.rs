@@ -1,4 +1,4 @@
-//! What `gpuwarden bench` prints. Whatever is not a table's row is a comment, for scripts' sake.
+//! What `gpuwarden bench` prints. Every line but a table's row begins with `#`, for scripts to skip.
 
 use anyhow::Result;
 use gpuwarden_bench::nccl_tests::Run;
@@ -36,14 +36,14 @@ impl Sheet {
         }
     }
 
-    /// A failure to print shows when the findings follow.
+    /// Errors are ignored here, because printing the findings afterwards reports them.
     pub fn table(&mut self, text: &str) {
         _ = self.report.line(text);
     }
 
     pub fn end(&mut self, case: &Case, mut findings: Vec<Finding>, runs: &[Run]) -> Result<()> {
         for finding in &mut findings {
-            // Here the sizes are the caller's own choice.
+            // The user chose the sizes, so leaving out the limit's size is only a skip.
             if finding.code == "size-not-run"
                 && runs
                     .iter()

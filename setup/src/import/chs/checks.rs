@@ -92,7 +92,7 @@ impl Check<'_> {
         self.variables.finish(self.draft, self.machine, home);
     }
 
-    /// Whether the variable had a value.
+    /// Imports a variable as the config key `key`. Returns whether the variable had a value.
     fn carry(&mut self, name: &str, key: &[&str], convert: impl Fn(&str) -> Value) -> bool {
         let variable = self.variables.take(self.draft, name);
         variable
@@ -154,8 +154,8 @@ impl Check<'_> {
         self.draft.set(DIAG, &key("run"), run);
         self.draft.set(DIAG, &key("active"), true);
         self.draft.set(DIAG, &key("timeout"), timeout);
-        // 205 is a fault that calls for isolating the GPU, and 226 any other failed test. Its other
-        // codes mean that the diagnostic could not run.
+        // dcgmi exits with 205 for a fault that calls for isolating the GPU, and 226 for any other
+        // failed test. Its other codes mean that the diagnostic could not run.
         self.draft.set(DIAG, &key("fail_codes"), vec![205, 226]);
         self.carry("HEALTH_VALIDITY_HOURS", &key("validity"), in_unit("h"));
     }
@@ -203,7 +203,8 @@ impl Check<'_> {
         self.threshold(test.parse().ok().zip(nodes.parse().ok()));
     }
 
-    /// It is a mean over sizes, measured in other software, so it may only ease the profile's limit.
+    /// Imports `BANDWIDTH_THRESHOLD`. That is a mean over sizes, measured with other software, so
+    /// it may only lower the profile's limit.
     fn threshold(&mut self, run: Option<(Collective, u32)>) {
         let Some(given) = self.variables.take(self.draft, "BANDWIDTH_THRESHOLD") else {
             return;

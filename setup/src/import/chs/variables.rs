@@ -1,4 +1,4 @@
-//! A check's variables and parameters, as untidy as they come.
+//! A check's variables and parameters, which may have stray quotes and placeholder values.
 
 use gpuwarden_policy::machine::Machine;
 use gpuwarden_policy::nccl::env;
@@ -6,7 +6,7 @@ use gpuwarden_policy::nccl::env;
 use crate::import::remainder::{Item, NO_EQUIVALENT, Remainder};
 use crate::import::{Draft, Fate};
 
-/// The runner passes a variable with this before its name on to the check.
+/// cluster-health-scanner's runner passes variables with this prefix on to the check.
 const PASSED_ON: &str = "HC_ENV_";
 const UNSET: &str = "no value is given";
 
@@ -17,7 +17,7 @@ pub struct Variable {
     pub text: String,
 }
 
-/// `None` for a placeholder.
+/// The value without stray quotes. `None` for a placeholder such as `nil`.
 fn tidy(item: &Item, draft: &mut Draft) -> Option<String> {
     let mut text = item.texts().join(",");
     let bare = text.trim_matches(['"', '\'']).trim();

@@ -1,4 +1,5 @@
-//! One of NHC's checks as our keys. A part that we cannot hold a node to is left out, and said to be.
+//! Translates one of NHC's checks into config keys. Any part with no equivalent is left out, with a
+//! note.
 
 use std::collections::{HashMap, HashSet};
 
@@ -122,7 +123,7 @@ impl Translator {
         let [name] = &options.rest[..] else {
             bail!("it does not name one service");
         };
-        // With a pattern for the process, the name is a mere label unless NHC starts it.
+        // With -m, NHC uses the name only as a label, unless it also starts the service.
         ensure!(
             options.among("m").is_none() || options.among("Scr").is_some(),
             "processes are not searched; list its unit in host.units"
@@ -184,7 +185,8 @@ fn device(name: Option<&str>) -> Result<&str> {
         .context("it names no single device; list the ports in the profile's `networks`")
 }
 
-/// NHC adds its allowance to what the node has, and a share is one of that.
+/// NHC adds its allowance to the node's memory before comparing, and a percentage refers to that
+/// memory. So the minimum is lowered to match.
 fn memory(least: Option<&str>, allowance: Option<&str>, out: &mut Translation) -> Result<()> {
     let (least, allowance) = (
         syntax::kibibytes(least.unwrap_or("0"))?,
@@ -206,7 +208,8 @@ fn memory(least: Option<&str>, allowance: Option<&str>, out: &mut Translation) -
     Ok(())
 }
 
-/// A profile's `networks` would also claim its GPUs for these nodes, which the line does not.
+/// Checks the port's files in /sys. Using `networks` would need a profile, which also states the
+/// nodes' GPUs, and NHC's line says nothing of those.
 fn infiniband(rate: Option<&str>, port: Option<&str>, out: &mut Translation) -> Result<()> {
     let port = device(port)?;
     let (device, number) = port.split_once(':').unwrap_or((port, "1"));

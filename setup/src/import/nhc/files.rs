@@ -19,7 +19,7 @@ pub fn mount(name: &str, args: &[String], out: &mut Translation) -> Result<()> {
     let is_old = args.first().is_some_and(|first| first.starts_with('/'));
     let options = Options::parse(if is_old { &by_position } else { args }, "0r", "EFOefost")?;
     ensure!(options.among("0").is_none(), NOT_FATAL);
-    // These lie under the file system that we would look at.
+    // autofs and rootfs entries lie under the real file system, and only the top mount is checked.
     let is_hidden = |kind: &&str| kind.contains("autofs") || kind.contains("rootfs");
     ensure!(
         !options.values("t").iter().any(is_hidden),

@@ -7,7 +7,7 @@ use toml::{Table, Value};
 use super::Demand;
 use crate::import::{Draft, Fate};
 
-/// `general` is what `table` will be laid over.
+/// Merges one line's keys into `table`. `general` has the keys for all nodes, which `table` overrides.
 pub fn add(table: &mut Table, demand: &Demand, general: Option<&Table>, draft: &mut Draft) {
     merge(table, &demand.keys, general, &mut |key| {
         let why = format!("another line for the same nodes sets {key}, which takes one value");
@@ -53,7 +53,7 @@ fn both(key: &str, old: &Value, new: &Value) -> Option<Value> {
     })
 }
 
-/// Whether a floor is a share, and its figure.
+/// Whether a minimum is a percentage, and its number.
 fn height(value: &Value) -> Option<(bool, f64)> {
     match value {
         Value::Integer(count) => Some((false, *count as f64)),

@@ -20,7 +20,7 @@ use toml::Table;
 
 use super::{Draft, Fate, Imported, check_keys, put};
 
-/// Lines times the nodes that each is for, apart from those for all nodes.
+/// The most pairs of a line and a node that it applies to. Lines for all nodes do not count.
 const MOST_PAIRS: usize = 5_000_000;
 
 /// What one line asks of a node.
@@ -30,7 +30,7 @@ struct Demand {
     losses: Vec<String>,
 }
 
-/// `nodes` are the cluster's, for the patterns that do not spell their names out.
+/// `nodes` lists the cluster's nodes, which wildcards and regular expressions are matched against.
 pub fn import(text: &str, nodes: Option<&[String]>) -> Result<Imported> {
     let lines = syntax::lines(text);
     ensure!(

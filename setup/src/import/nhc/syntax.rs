@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-/// Each with the number of its first line. NHC's `read` removes one level of backslashes, and
-/// joins a line that ends in one to the next, even in a comment.
+/// The logical lines, each with the number of its first line. NHC's `read` removes one level of
+/// backslashes, and joins a line that ends in one to the next, even in a comment.
 pub fn lines(text: &str) -> Vec<(usize, String)> {
     let mut lines: Vec<(usize, String)> = Vec::new();
     let mut continues = false;
@@ -108,7 +108,7 @@ pub fn regex(pattern: &str) -> Option<&str> {
     pattern.strip_prefix('/')?.strip_suffix('/')
 }
 
-/// Whether a match string stands for itself alone.
+/// Whether one of NHC's match strings is plain text, not a pattern.
 pub fn is_literal(pattern: &str) -> bool {
     regex(pattern).is_none()
         && !pattern.starts_with(['!', '{'])

@@ -50,7 +50,8 @@ impl Target {
                     .collect()
             }
         };
-        // Negated, a pattern that is written for longer host names would take in every node.
+        // A pattern for fully qualified names matches no short name, so negated it would match
+        // every node.
         ensure!(
             !matched.is_empty(),
             "{plain} matches none of --nodes; NHC matches host names, which may have a domain"
