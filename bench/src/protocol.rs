@@ -83,7 +83,7 @@ pub enum Message {
     Done(serde_json::Value),
     Failed(Cause),
     /// A heartbeat: the worker is still busy with its order, in this library function.
-    Within(String),
+    Heartbeat(String),
     /// A line of NCCL's log that tells something new.
     Logged(String),
 }

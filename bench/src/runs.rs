@@ -4,7 +4,7 @@ use gpuwarden_policy::nccl::Collective;
 use gpuwarden_policy::units::Size;
 
 use crate::protocol::{Order, Pace};
-use crate::team::{Asked, Team};
+use crate::team::{RankResult, Team};
 use crate::workload::narrow::{Diagnosis, Pair};
 use crate::workload::per_gpu::Reading;
 use crate::workload::{Cause, Half, Outcome, Sample, Series, Step, Trouble, narrow, training};
@@ -37,7 +37,7 @@ fn fill_table(
     case: usize,
     outcome: &mut Outcome,
     progress: &mut impl FnMut(&Outcome),
-) -> Asked {
+) -> RankResult {
     team.start_workers(case, outcome.series.gpus, true)?;
     let (everyone, ranks) = (team.everyone(), team.devices.len() as u32);
     let series = &mut outcome.series;
@@ -94,13 +94,13 @@ fn sample(
     series: &Series,
     step: Step,
     first_round: u32,
-) -> Asked<Sample> {
+) -> RankResult<Sample> {
     let pace = Pace {
         iterations: series.iterations,
         grouped: series.grouped,
         blocking: series.blocking,
     };
-    let mut half = |in_place: bool| -> Asked<Half> {
+    let mut half = |in_place: bool| -> RankResult<Half> {
         let what = format!(
             "{}{}",
             Size(step.bytes),
@@ -139,7 +139,7 @@ fn sample(
 }
 
 /// One GPU at a time, since neighbours may share a PCIe switch.
-fn each_alone(team: &mut Team, bytes: u64) -> Asked<Vec<Reading>> {
+fn each_alone(team: &mut Team, bytes: u64) -> RankResult<Vec<Reading>> {
     let free = team.devices.iter().map(|gpu| gpu.free_bytes).min();
     let bytes = bytes
         .min(LARGEST_PROBE)
@@ -154,13 +154,13 @@ fn each_alone(team: &mut Team, bytes: u64) -> Asked<Vec<Reading>> {
     ranks.into_iter().map(test).collect()
 }
 
-pub fn gpus(team: &mut Team, case: usize, series: &Series) -> Asked<Vec<Reading>> {
+pub fn gpus(team: &mut Team, case: usize, series: &Series) -> RankResult<Vec<Reading>> {
     team.start_workers(case, series.gpus, false)?;
     each_alone(team, series.max_bytes)
 }
 
 /// Tests each GPU alone and in pairs, reusing the workers of a series that ran to its end.
-pub fn diagnose(team: &mut Team, outcome: &Outcome) -> Asked<Diagnosis> {
+pub fn diagnose(team: &mut Team, outcome: &Outcome) -> RankResult<Diagnosis> {
     let bytes = outcome.series.max_bytes.min(LARGEST_PROBE);
     let gpus = each_alone(team, bytes)?;
     let series = Series::at(Collective::AllReduce, bytes);
@@ -178,7 +178,7 @@ pub fn diagnose(team: &mut Team, outcome: &Outcome) -> Asked<Diagnosis> {
 
 /// For a team on two nodes: the GB/s each way between GPU k of one node and GPU k of the other. All
 /// pairs run at once, so that a GPU which borrows its neighbour's NIC has to share it.
-pub fn rails(team: &mut Team, bytes: u64) -> Asked<Vec<f64>> {
+pub fn rails(team: &mut Team, bytes: u64) -> RankResult<Vec<f64>> {
     let (count, bytes) = (team.devices.len() / 2, bytes.max(16));
     let step = Series::at(Collective::Sendrecv, bytes).steps(2).next();
     let step = step.expect("a series has a size");
@@ -201,7 +201,7 @@ pub fn training(
     (width, steps): (u32, u32),
 ) -> training::Outcome {
     let (count, mut steps) = (steps, Vec::new());
-    let mut train = || -> Asked {
+    let mut train = || -> RankResult {
         team.start_workers(case, gpus, true)?;
         team.join(&team.everyone())?;
         let version = team

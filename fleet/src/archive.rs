@@ -16,18 +16,18 @@ use crate::sweep::Sweep;
 /// How many of the latest sweeps are read and always kept: a month's worth with a daily timer.
 pub const SWEEPS_RECALLED: usize = 31;
 
-pub trait Kept: Serialize + DeserializeOwned {
+pub trait SavedResult: Serialize + DeserializeOwned {
     /// What the names of its files begin with.
     const KIND: &str;
     const FORMAT: u32;
 }
 
-impl Kept for Sweep {
+impl SavedResult for Sweep {
     const KIND: &str = "sweep";
     const FORMAT: u32 = Sweep::FORMAT;
 }
 
-impl Kept for Stragglers {
+impl SavedResult for Stragglers {
     const KIND: &str = "stragglers";
     const FORMAT: u32 = Stragglers::FORMAT;
 }
@@ -44,15 +44,15 @@ fn usual_folder() -> PathBuf {
 }
 
 /// Such as `sweep-20260131T120000Z-4711`. Ids sort by time.
-pub fn new_id<T: Kept>() -> String {
+pub fn new_id<T: SavedResult>() -> String {
     format!("{}-{}", id_at::<T>(node::now()), std::process::id())
 }
 
-fn id_at<T: Kept>(time: u64) -> String {
+fn id_at<T: SavedResult>(time: u64) -> String {
     format!("{}-{}", T::KIND, timestamp(time).replace(['-', ':'], ""))
 }
 
-pub fn read<T: Kept>(path: &Path) -> Result<T> {
+pub fn read<T: SavedResult>(path: &Path) -> Result<T> {
     let found = store::read(path, T::FORMAT)?;
     found.ok_or_else(|| anyhow::anyhow!("{} does not exist", path.display()))
 }
@@ -60,7 +60,7 @@ pub fn read<T: Kept>(path: &Path) -> Result<T> {
 impl Archive {
     /// Saves a result, and deletes those of the same kind that are older than `keep`, except the
     /// newest [`SWEEPS_RECALLED`].
-    pub fn save<T: Kept>(&self, id: &str, result: &T, keep: Span) -> Result<PathBuf> {
+    pub fn save<T: SavedResult>(&self, id: &str, result: &T, keep: Span) -> Result<PathBuf> {
         let path = self.folder.join(format!("{id}.json"));
         store::write(&path, T::FORMAT, result)?;
         let oldest = id_at::<T>(node::now().saturating_sub(keep.0.as_secs()));
@@ -93,7 +93,7 @@ impl Archive {
     }
 
     /// The files of finished results, the newest first.
-    pub fn files<T: Kept>(&self) -> Vec<PathBuf> {
+    pub fn files<T: SavedResult>(&self) -> Vec<PathBuf> {
         let mut files = node::entries(&self.folder);
         files.retain(|path| {
             node::last_name(path).starts_with(T::KIND)

@@ -16,7 +16,7 @@ use gpuwarden_policy::units::Span;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::scheduling::nodes::Node;
-use crate::scheduling::placement::Need;
+use crate::scheduling::placement::JobSize;
 use crate::scheduling::srun;
 use crate::sweep;
 
@@ -90,7 +90,7 @@ impl Jobs {
         nodes: &[&Node],
         service: &str,
         order: &str,
-        need: Need,
+        need: JobSize,
     ) -> Result<Outcome> {
         self.watch(label, nodes, [service, order], need, |_| {})
     }
@@ -101,8 +101,8 @@ impl Jobs {
         label: &str,
         nodes: &[&Node],
         [service, order]: [&str; 2],
-        need: Need,
-        mut heard: impl FnMut(&str),
+        need: JobSize,
+        mut parse_results: impl FnMut(&str),
     ) -> Result<Outcome> {
         let terms = match &nodes[0].terms {
             Ok(terms) => terms,
@@ -140,7 +140,7 @@ impl Jobs {
         let mut news = srun.follow()?;
         let time = Span::secs(60 * need.most_minutes);
         let output = srun.finish(Span(wait.0 + time.0), || {
-            heard(&news());
+            parse_results(&news());
             is_interrupted()
         })?;
         if !matches!(output.end, End::Exited(status) if status.code().is_some()) {

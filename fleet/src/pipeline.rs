@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use gpuwarden_bench::benchmark::Benchmark;
 use gpuwarden_bench::protocol::Order;
-use gpuwarden_bench::team::{Asked, Team};
+use gpuwarden_bench::team::{RankResult, Team};
 use gpuwarden_bench::workload::ring::{Direction, Exchange, Layout, Rail};
 use gpuwarden_checks::bandwidth;
 use gpuwarden_host::{child, config, node};
@@ -84,7 +84,7 @@ fn by_rail(team: &Team, rails: usize) -> Vec<usize> {
 }
 
 /// Gives each rail a communicator of its own.
-fn line_up(team: &mut Team, benchmark: &Benchmark, settings: &Settings) -> Asked<Layout> {
+fn line_up(team: &mut Team, benchmark: &Benchmark, settings: &Settings) -> RankResult<Layout> {
     team.start_workers(0, None, true)?;
     let hosts = team.devices.iter().step_by(benchmark.devices.len());
     let rail = |gpu: &u32| Rail {
@@ -111,7 +111,7 @@ fn run_batches(
     investigation: &mut Investigation,
     request: &Request,
     end: Instant,
-) -> Asked {
+) -> RankResult {
     let (settings, ranks) = (&request.settings, by_rail(team, request.gpus.len()));
     while let Some(round) = investigation.round().filter(|_| Instant::now() < end) {
         let place = describe(round, settings);

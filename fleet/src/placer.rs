@@ -12,7 +12,7 @@ use gpuwarden_policy::text::one_line;
 
 use crate::scheduling::accounting::{ASSOCIATION_FORMAT, Accounting, QOS_FORMAT};
 use crate::scheduling::nodes::Node;
-use crate::scheduling::placement::{Need, Rules, Terms};
+use crate::scheduling::placement::{JobSize, Rules, Terms};
 use crate::scheduling::{nodes, partition, srun, topology};
 
 pub struct Placer<'a> {
@@ -54,7 +54,7 @@ impl<'a> Placer<'a> {
     }
 
     /// Gives each node its CPUs, its partition and its position in that partition's topology.
-    pub fn place(&self, nodes: &mut [Node], need: Need) -> Result<()> {
+    pub fn place(&self, nodes: &mut [Node], need: JobSize) -> Result<()> {
         let shown = Commands(self.programs).show_all("node")?;
         let (cpus, mut topologies) = (nodes::cpus(&shown), BTreeMap::new());
         for node in nodes {
@@ -74,7 +74,7 @@ impl<'a> Placer<'a> {
 
     /// As [`Placer::place`], but first tries `srun --test-only` in each partition that it would
     /// use. Only Slurm knows whether its associations and job_submit plugins accept a job.
-    pub fn try_and_place(&mut self, nodes: &mut [Node], need: Need) -> Result<()> {
+    pub fn try_and_place(&mut self, nodes: &mut [Node], need: JobSize) -> Result<()> {
         let is_reserved = srun::value(self.srun_args, "reservation", None).is_some();
         let mut tried = BTreeSet::new();
         loop {
@@ -101,12 +101,12 @@ impl<'a> Placer<'a> {
 
     /// Slurm's reason for refusing a job on this many nodes, or with `exactly` on these very nodes.
     /// `None` if it would accept the job. Nothing is queued.
-    pub fn refusal(&self, nodes: &[&Node], need: Need, exactly: bool) -> Result<Option<String>> {
+    pub fn refusal(&self, nodes: &[&Node], need: JobSize, exactly: bool) -> Result<Option<String>> {
         let terms: &Terms = match &nodes[0].terms {
             Ok(terms) => terms,
             Err(why) => return Ok(Some(why.clone())),
         };
-        let need = Need {
+        let need = JobSize {
             nodes: nodes.len(),
             ..need
         };

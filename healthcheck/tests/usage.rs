@@ -84,3 +84,13 @@ fn a_mistake_is_answered_with_what_to_do() {
         assert!(exit == 3 && said.contains(advice), "{args}: {said}");
     }
 }
+
+#[test]
+fn a_usage_error_is_json_however_the_format_was_typed() {
+    let site = Site::new("");
+    for args in ["--format JSON judge --typo", "judge --typo --format=Json"] {
+        let output = site.command(args).output().unwrap();
+        let report: serde_json::Value = serde_json::from_slice(&output.stdout).expect(args);
+        assert_eq!(report["findings"][0]["code"], "usage");
+    }
+}

@@ -60,7 +60,7 @@ pub fn tell(result: &impl Serialize) {
 }
 
 /// The results in a child's output. A library may have printed lines of its own between them.
-pub fn heard<T: DeserializeOwned>(stdout: &str) -> impl Iterator<Item = T> {
+pub fn parse_results<T: DeserializeOwned>(stdout: &str) -> impl Iterator<Item = T> {
     stdout.lines().flat_map(serde_json::from_str)
 }
 
@@ -81,7 +81,7 @@ pub fn ask_each<A: DeserializeOwned>(
         "the process that looks at the {service} {}",
         output.complaint()
     );
-    for (index, answer) in heard::<(usize, A)>(&output.stdout) {
+    for (index, answer) in parse_results::<(usize, A)>(&output.stdout) {
         answers[index] = Some(answer);
     }
     Ok(answers)

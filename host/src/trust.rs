@@ -16,7 +16,7 @@ pub fn require(path: &Path) -> Result<()> {
     }
     let shown = path.display();
     match opening(path).with_context(|| format!("cannot read {shown}"))? {
-        Some(Opening { how, fix }) => {
+        Some(WriteAccess { how, fix }) => {
             bail!("refusing {shown}, which others can write: {how}; run `{fix}`")
         }
         None => Ok(()),
@@ -24,7 +24,7 @@ pub fn require(path: &Path) -> Result<()> {
 }
 
 /// The first way in which a user other than root could change `path` or replace it.
-pub fn opening(path: &Path) -> std::io::Result<Option<Opening>> {
+pub fn opening(path: &Path) -> std::io::Result<Option<WriteAccess>> {
     let (given, real) = (std::path::absolute(path)?, path.canonicalize()?);
     for part in given.ancestors().chain(real.ancestors()) {
         let (metadata, shown) = (part.symlink_metadata()?, part.display());
@@ -48,13 +48,13 @@ pub fn opening(path: &Path) -> std::io::Result<Option<Opening>> {
             continue;
         };
         let (how, fix) = (format!("{shown} {how}"), format!("{fix} {shown}"));
-        return Ok(Some(Opening { how, fix }));
+        return Ok(Some(WriteAccess { how, fix }));
     }
     Ok(None)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Opening {
+pub struct WriteAccess {
     pub how: String,
     /// The command that corrects the owner or the mode.
     pub fix: String,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::ptr::null_mut;
 
 use super::declarations::*;
-use super::{Called, Gpu, Memory, load};
+use super::{CallResult, Gpu, Memory, load};
 
 const ADVICE: &str = "Install cuBLAS 11 or later (the package libcublas-*), or name its folder in \
     bench.library_dirs. PyTorch has a copy, under site-packages/nvidia.";
@@ -20,7 +20,7 @@ pub enum Factor {
     Transposed(Memory),
 }
 
-fn check(code: cublasStatus_t) -> Called {
+fn check(code: cublasStatus_t) -> CallResult {
     super::check(code, || "a cublasStatus_t".to_owned())
 }
 
@@ -30,7 +30,7 @@ fn floats(memory: Memory) -> (*mut f32, i32) {
 }
 
 impl Blas {
-    pub(super) fn load(folders: &[PathBuf], driver_cuda: u32) -> Called<Cublas> {
+    pub(super) fn load(folders: &[PathBuf], driver_cuda: u32) -> CallResult<Cublas> {
         // Try releases that are too new for the driver last. Loading one only gives a clearer error.
         let mut releases = [13, 12, 11];
         releases.sort_by_key(|release| *release > driver_cuda);
@@ -44,7 +44,7 @@ impl Blas {
     }
 
     /// Starts cuBLAS on the GPU's stream, and also returns its version.
-    pub fn start(folders: &[PathBuf], gpu: &Gpu, driver_cuda: u32) -> Called<(Blas, String)> {
+    pub fn start(folders: &[PathBuf], gpu: &Gpu, driver_cuda: u32) -> CallResult<(Blas, String)> {
         let cublas = Blas::load(folders, driver_cuda)?;
         let (mut handle, mut code) = (null_mut(), 0);
         // SAFETY: the first two write one value each, and the stream is live.
@@ -61,7 +61,7 @@ impl Blas {
     }
 
     /// `product = scale * a * b`
-    pub fn multiply(&self, product: Memory, scale: f32, a: Factor, b: Factor) -> Called {
+    pub fn multiply(&self, product: Memory, scale: f32, a: Factor, b: Factor) -> CallResult {
         let (c, count) = floats(product);
         let n = count.isqrt();
         let [(op_a, a), (op_b, b)] = [a, b].map(|factor| match factor {
@@ -92,7 +92,7 @@ impl Blas {
     }
 
     /// `sum += scale * term`
-    pub fn add(&self, sum: Memory, scale: f32, term: Memory) -> Called {
+    pub fn add(&self, sum: Memory, scale: f32, term: Memory) -> CallResult {
         assert_eq!(sum.bytes, term.bytes);
         let ((y, count), (x, _)) = (floats(sum), floats(term));
         // SAFETY: both are live and hold that many.
@@ -103,7 +103,7 @@ impl Blas {
     }
 
     /// Waits for the result.
-    pub fn mean_square(&self, of: Memory) -> Called<f64> {
+    pub fn mean_square(&self, of: Memory) -> CallResult<f64> {
         let ((x, count), mut sum) = (floats(of), 0.0);
         // SAFETY: it is live and holds that many, and the call returns after writing one float.
         check(unsafe {

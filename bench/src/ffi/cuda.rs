@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::ptr::{null, null_mut};
 
 use super::declarations::*;
-use super::{Called, check, load};
+use super::{CallResult, check, load};
 use crate::workload::Device;
 
 const ADVICE: &str = "Install the NVIDIA driver's CUDA library (libnvidia-compute or nvidia-driver-cuda-libs), \
@@ -37,7 +37,7 @@ impl Memory {
 pub enum Route {
     ToDevice(Memory),
     ToHost(Memory),
-    Within { from: Memory, to: Memory },
+    Heartbeat { from: Memory, to: Memory },
 }
 
 pub struct Gpu {
@@ -49,18 +49,18 @@ pub struct Gpu {
 }
 
 impl Driver {
-    pub(super) fn load(folders: &[PathBuf]) -> Called<Driver> {
+    pub(super) fn load(folders: &[PathBuf]) -> CallResult<Driver> {
         load(&["libcuda.so.1"], folders, ADVICE, Cuda::of).map(Driver)
     }
 
-    pub fn start(folders: &[PathBuf]) -> Called<Driver> {
+    pub fn start(folders: &[PathBuf]) -> CallResult<Driver> {
         let driver = Driver::load(folders)?;
         // SAFETY: it takes no pointer.
         driver.check(unsafe { driver.0.cuInit(0) })?;
         Ok(driver)
     }
 
-    fn check(&self, code: CUresult) -> Called {
+    fn check(&self, code: CUresult) -> CallResult {
         check(code, || {
             let mut text = null();
             // SAFETY: on success it points `text` at a static C string.
@@ -74,7 +74,7 @@ impl Driver {
     }
 
     /// The newest CUDA version that the driver supports, and the number of visible GPUs.
-    pub fn survey(&self) -> Called<(String, u32)> {
+    pub fn survey(&self) -> CallResult<(String, u32)> {
         let (mut version, mut count) = (0, 0);
         // SAFETY: each writes one int.
         unsafe {
@@ -88,7 +88,7 @@ impl Driver {
     }
 
     /// Opens a GPU, and makes its context current on this thread for the rest of the process.
-    pub fn open(self, index: u32) -> Called<(Gpu, Device)> {
+    pub fn open(self, index: u32) -> CallResult<(Gpu, Device)> {
         let cuda = &self.0;
         let (mut device, mut context, mut stream) = (0, null_mut(), null_mut());
         let (mut multiprocessors, mut free, mut total) = (0, 0, 0);
@@ -136,7 +136,7 @@ impl Driver {
 }
 
 impl Gpu {
-    pub fn allocate(&self, bytes: u64) -> Called<Memory> {
+    pub fn allocate(&self, bytes: u64) -> CallResult<Memory> {
         let mut address = 0;
         // SAFETY: it writes one address.
         let code = unsafe { self.driver.0.cuMemAlloc_v2(&mut address, bytes as usize) };
@@ -144,7 +144,7 @@ impl Gpu {
     }
 
     /// The staging memory's first bytes, once no queued copy is using them.
-    pub fn staging(&mut self, bytes: u64) -> Called<&mut [u8]> {
+    pub fn staging(&mut self, bytes: u64) -> CallResult<&mut [u8]> {
         self.finish()?;
         let bytes = bytes as usize;
         if self.staging.1 < bytes.max(1) {
@@ -162,7 +162,7 @@ impl Gpu {
     }
 
     /// Queues a copy. The host's end of it is the start of the staging memory.
-    pub fn copy(&self, route: Route) -> Called {
+    pub fn copy(&self, route: Route) -> CallResult {
         let (cuda, stream, (host, room)) = (&self.driver.0, self.stream, self.staging);
         let fitting = |memory: Memory, room: usize| {
             assert!(memory.bytes as usize <= room, "a copy leaves its buffer");
@@ -180,7 +180,7 @@ impl Gpu {
                     fitting(from, room),
                     stream,
                 ),
-                Route::Within { from, to } => cuda.cuMemcpyDtoDAsync_v2(
+                Route::Heartbeat { from, to } => cuda.cuMemcpyDtoDAsync_v2(
                     to.address,
                     from.address,
                     fitting(from, to.bytes as usize),
@@ -190,7 +190,7 @@ impl Gpu {
         })
     }
 
-    pub fn set(&self, to: Memory, value: u8) -> Called {
+    pub fn set(&self, to: Memory, value: u8) -> CallResult {
         // SAFETY: the range is within a live buffer.
         self.driver.check(unsafe {
             self.driver
@@ -200,7 +200,7 @@ impl Gpu {
     }
 
     /// Fills `to` with repeats of `tile`, by doubling what is there.
-    pub fn fill(&mut self, to: Memory, tile: &[u8]) -> Called {
+    pub fn fill(&mut self, to: Memory, tile: &[u8]) -> CallResult {
         let mut filled = to.bytes.min(tile.len() as u64);
         if filled == 0 {
             return Ok(());
@@ -211,14 +211,14 @@ impl Gpu {
         while filled < to.bytes {
             let more = filled.min(to.bytes - filled);
             let (from, to) = (to.part(0, more), to.part(filled, more));
-            self.copy(Route::Within { from, to })?;
+            self.copy(Route::Heartbeat { from, to })?;
             filled += more;
         }
         Ok(())
     }
 
     /// Hands `take` the contents in pieces, each but the last a whole number of `unit`s.
-    pub fn read(&mut self, from: Memory, unit: usize, mut take: impl FnMut(&[u8])) -> Called {
+    pub fn read(&mut self, from: Memory, unit: usize, mut take: impl FnMut(&[u8])) -> CallResult {
         let most = ((32 << 20) / unit * unit) as u64;
         for start in (0..from.bytes).step_by(most as usize) {
             let piece = from.part(start, most.min(from.bytes - start));
@@ -229,13 +229,13 @@ impl Gpu {
         Ok(())
     }
 
-    pub fn finish(&self) -> Called {
+    pub fn finish(&self) -> CallResult {
         // SAFETY: the stream is live.
         self.driver
             .check(unsafe { self.driver.0.cuStreamSynchronize(self.stream) })
     }
 
-    pub(super) fn is_finished(&self) -> Called<bool> {
+    pub(super) fn is_finished(&self) -> CallResult<bool> {
         // SAFETY: the stream is live.
         match unsafe { self.driver.0.cuStreamQuery(self.stream) } {
             CUDA_ERROR_NOT_READY => Ok(false),
@@ -244,7 +244,11 @@ impl Gpu {
     }
 
     /// The seconds that the queued work takes by the GPU's own clock. `meanwhile` runs beside it.
-    pub fn time(&self, queue: impl FnOnce() -> Called, meanwhile: impl FnOnce()) -> Called<f64> {
+    pub fn time(
+        &self,
+        queue: impl FnOnce() -> CallResult,
+        meanwhile: impl FnOnce(),
+    ) -> CallResult<f64> {
         let (cuda, [start, end], mut milliseconds) = (&self.driver.0, self.events, 0.0);
         let record = |event| {
             // SAFETY: the events and the stream are live.

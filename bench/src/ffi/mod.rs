@@ -20,7 +20,7 @@ pub use nccl::{Collectives, Comm};
 
 use crate::workload::Cause;
 
-pub type Called<T = ()> = Result<T, Cause>;
+pub type CallResult<T = ()> = Result<T, Cause>;
 
 static LAST_CALL: Mutex<&str> = Mutex::new("start-up");
 
@@ -58,7 +58,7 @@ macro_rules! library {
 use library;
 
 /// Turns the last call's return code into a `Result` that names the call.
-fn check(code: u32, text: impl FnOnce() -> String) -> Called {
+fn check(code: u32, text: impl FnOnce() -> String) -> CallResult {
     let call = last_call();
     match code {
         0 => Ok(()),
@@ -76,7 +76,7 @@ fn load<T>(
     folders: &[PathBuf],
     advice: &str,
     table: impl Fn(&'static Library) -> Result<T, libloading::Error>,
-) -> Called<T> {
+) -> CallResult<T> {
     enter("dlopen");
     let within = |folder: &Path| {
         names

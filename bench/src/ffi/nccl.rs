@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use gpuwarden_policy::nccl::Collective;
 
 use super::declarations::*;
-use super::{Called, Gpu, Memory, check, load};
+use super::{CallResult, Gpu, Memory, check, load};
 use crate::workload::{Datatype, Step};
 
 const ADVICE: &str = "Install NCCL 2.10 or later (the package libnccl2 or libnccl), or name its folder in \
@@ -26,7 +26,7 @@ pub struct Comm {
 }
 
 impl Collectives {
-    pub fn load(folders: &[PathBuf]) -> Called<Collectives> {
+    pub fn load(folders: &[PathBuf]) -> CallResult<Collectives> {
         load(&["libnccl.so.2"], folders, ADVICE, |library| {
             Ok(Collectives(
                 Nccl::of(library)?,
@@ -35,13 +35,13 @@ impl Collectives {
         })
     }
 
-    fn check(&self, code: ncclResult_t) -> Called {
+    fn check(&self, code: ncclResult_t) -> CallResult {
         // SAFETY: it returns a static C string for any code.
         let text = || unsafe { CStr::from_ptr(self.0.ncclGetErrorString(code)) };
         check(code, || text().to_string_lossy().into_owned())
     }
 
-    pub fn version(&self) -> Called<String> {
+    pub fn version(&self) -> CallResult<String> {
         let mut code = 0;
         // SAFETY: it writes one int.
         self.check(unsafe { self.0.ncclGetVersion(&mut code) })?;
@@ -55,14 +55,14 @@ impl Collectives {
     }
 
     /// A new `ncclUniqueId`. This process must live until all ranks have joined, as they connect to it.
-    pub fn new_id(&self) -> Called<Vec<u8>> {
+    pub fn new_id(&self) -> CallResult<Vec<u8>> {
         let mut id = ncclUniqueId([0; NCCL_UNIQUE_ID_BYTES]);
         // SAFETY: it writes one id.
         self.check(unsafe { self.0.ncclGetUniqueId(&mut id) })?;
         Ok(id.0.into())
     }
 
-    pub fn join(self, gpu: &Gpu, id: &[u8], rank: u32, ranks: u32) -> Called<Comm> {
+    pub fn join(self, gpu: &Gpu, id: &[u8], rank: u32, ranks: u32) -> CallResult<Comm> {
         let id = ncclUniqueId(id.try_into().expect("it came from new_id"));
         let mut handle = null_mut();
         // SAFETY: it writes one handle, for the GPU whose context is current.
@@ -80,7 +80,7 @@ impl Collectives {
     }
 
     /// From NCCL's allocator where there is one, as in nccl-tests.
-    pub fn allocate(&self, gpu: &Gpu, bytes: u64) -> Called<Memory> {
+    pub fn allocate(&self, gpu: &Gpu, bytes: u64) -> CallResult<Memory> {
         let Some(allocator) = &self.1 else {
             return gpu.allocate(bytes);
         };
@@ -97,14 +97,14 @@ fn pointer(memory: Memory) -> *mut c_void {
 }
 
 impl Comm {
-    pub fn leave(self) -> Called {
+    pub fn leave(self) -> CallResult {
         // SAFETY: the handle is live, and goes with `self`.
         self.library
             .check(unsafe { self.library.0.ncclCommDestroy(self.handle) })
     }
 
     /// Runs `queue` inside an NCCL group, so that its operations progress together.
-    pub fn group(&self, queue: impl FnOnce() -> Called) -> Called {
+    pub fn group(&self, queue: impl FnOnce() -> CallResult) -> CallResult {
         // SAFETY: it takes no argument.
         let code = unsafe { self.library.0.ncclGroupStart() };
         self.library.check(code)?;
@@ -113,7 +113,7 @@ impl Comm {
         self.library.check(unsafe { self.library.0.ncclGroupEnd() })
     }
 
-    pub fn send(&self, from: Memory, datatype: Datatype, peer: u32) -> Called {
+    pub fn send(&self, from: Memory, datatype: Datatype, peer: u32) -> CallResult {
         let (nccl, count) = (&self.library.0, (from.bytes / datatype.width()) as usize);
         // SAFETY: the range is live and holds that many.
         self.library.check(unsafe {
@@ -128,7 +128,7 @@ impl Comm {
         })
     }
 
-    pub fn receive(&self, to: Memory, datatype: Datatype, peer: u32) -> Called {
+    pub fn receive(&self, to: Memory, datatype: Datatype, peer: u32) -> CallResult {
         let (nccl, count) = (&self.library.0, (to.bytes / datatype.width()) as usize);
         // SAFETY: the range is live and holds that many.
         self.library.check(unsafe {
@@ -144,7 +144,7 @@ impl Comm {
     }
 
     /// The two ranges are exactly as long as the step's shape says.
-    pub fn queue(&self, step: &Step, from: Memory, to: Memory) -> Called {
+    pub fn queue(&self, step: &Step, from: Memory, to: Memory) -> CallResult {
         let (shape, width) = (step.shape(self.ranks), step.datatype.width());
         assert_eq!(
             (from.bytes, to.bytes),
@@ -178,7 +178,7 @@ impl Comm {
     }
 
     /// The collectives that are made of sends and receives.
-    fn exchange(&self, step: &Step, from: Memory, to: Memory, bytes: u64) -> Called {
+    fn exchange(&self, step: &Step, from: Memory, to: Memory, bytes: u64) -> CallResult {
         let (datatype, root, (rank, ranks)) = (step.datatype, step.root, (self.rank, self.ranks));
         let share = |memory: Memory, peer: u32| memory.part(u64::from(peer) * bytes, bytes);
         let send = |peer| self.send(share(from, peer), datatype, peer);
@@ -201,13 +201,13 @@ impl Comm {
         }
     }
 
-    pub fn finish(&self, gpu: &Gpu) -> Called {
+    pub fn finish(&self, gpu: &Gpu) -> CallResult {
         self.watch(gpu, |_| {})
     }
 
     /// Waits for the stream by polling, since a stream whose peer has failed never finishes.
     /// `looked` is called after each poll, with how long this thread meant to sleep.
-    pub fn watch(&self, gpu: &Gpu, mut looked: impl FnMut(Duration)) -> Called {
+    pub fn watch(&self, gpu: &Gpu, mut looked: impl FnMut(Duration)) -> CallResult {
         let start = Instant::now();
         while !gpu.is_finished()? {
             let mut error = 0;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use gpuwarden_host::child;
 use serde::{Deserialize, Serialize};
 
-use super::{Blas, Called, Collectives, Driver};
+use super::{Blas, CallResult, Collectives, Driver};
 use crate::workload::Cause;
 
 /// Runs in a child process. The argument names a library and the folders to search, and the answer
@@ -24,7 +24,7 @@ pub fn serve(args: &[String]) -> Result<()> {
 }
 
 /// Loads NVML from the system's library path alone, since nvml-wrapper looks nowhere else.
-fn nvml() -> Called {
+fn nvml() -> CallResult {
     const ADVICE: &str = "Install the NVIDIA driver's management library (libnvidia-compute or libnvidia-ml), and run ldconfig.";
     // SAFETY: loading runs the library's own start-up code, as linking to it would.
     let library = unsafe { libloading::Library::new("libnvidia-ml.so.1") };

@@ -8,7 +8,7 @@ use gpuwarden_policy::units::Span;
 use serde::de::DeserializeOwned;
 
 use super::workers::Command;
-use super::{Asked, Team};
+use super::{RankResult, Team};
 use crate::protocol::{Message, Order};
 use crate::worker::HEARTBEAT;
 use crate::workload::{Cause, LastCalls, Trouble};
@@ -25,7 +25,7 @@ impl Team {
         &mut self,
         phase: &str,
         orders: Vec<(usize, Order)>,
-    ) -> Asked<Vec<T>> {
+    ) -> RankResult<Vec<T>> {
         let start = Instant::now();
         let mut end = self
             .deadline
@@ -60,7 +60,7 @@ impl Team {
                     self.log.note(&line);
                     continue;
                 }
-                Message::Within(call) => {
+                Message::Heartbeat(call) => {
                     waiting
                         .entry(rank)
                         .and_modify(|at| *at = Some((call, Instant::now())));

@@ -14,19 +14,19 @@ use peers::Hello;
 pub use peers::follow;
 use serde::de::DeserializeOwned;
 pub use workers::WorkerSetup;
-use workers::{Command, News, Workers};
+use workers::{Command, WorkerEvent, Workers};
 
 use crate::protocol::{GpuList, Order};
 use crate::workload::{Cause, Device, Log, Task, Trouble, Versions};
 
-pub type Asked<T = ()> = Result<T, Box<Trouble>>;
+pub type RankResult<T = ()> = Result<T, Box<Trouble>>;
 
 pub struct Team {
     workers: Workers,
     /// Every task, with the connection to it unless it is this one.
     tasks: Vec<(Hello, Option<TcpStream>)>,
     /// The workers' messages, each with its task's index. `None` means that the task has disconnected.
-    inbox: mpsc::Receiver<(usize, Option<News>)>,
+    inbox: mpsc::Receiver<(usize, Option<WorkerEvent>)>,
     named_devices: Vec<u32>,
     /// How long one phase may take.
     patience: Span,
@@ -92,12 +92,12 @@ impl Team {
     }
 
     /// Replaces the workers with one for each GPU, in the environment of `case`. A case runs once.
-    pub fn start_workers(&mut self, case: usize, gpus: Option<u32>, with_nccl: bool) -> Asked {
+    pub fn start_workers(&mut self, case: usize, gpus: Option<u32>, with_nccl: bool) -> RankResult {
         const PHASE: &str = "starting CUDA";
-        self.tell_all(Command::Dismiss);
+        self.tell_all(Command::StopWorkers);
         (self.case, self.devices, self.log) = (case, Vec::new(), Log::default());
         self.seats = (0..self.tasks.len()).map(|task| (task, 0)).collect();
-        self.tell_all(Command::Hire { case });
+        self.tell_all(Command::StartWorker { case });
         let surveys: Vec<GpuList> = self.ask_all(PHASE, Order::GpuList { with_nccl })?;
         self.versions = surveys[0].versions.clone();
         let (mut seats, mut opening) = (Vec::new(), Vec::new());
@@ -107,7 +107,7 @@ impl Team {
                 .map_err(|cause| self.blame(task, PHASE, cause))?;
             for (slot, gpu) in share.into_iter().enumerate() {
                 if slot > 0 {
-                    self.tell(task, Command::Hire { case });
+                    self.tell(task, Command::StartWorker { case });
                 }
                 opening.push((seats.len(), Order::Open { gpu }));
                 seats.push((task, slot));
@@ -157,7 +157,7 @@ impl Team {
     }
 
     /// Makes these ranks a communicator, numbered in this order.
-    pub fn join(&mut self, ranks: &[usize]) -> Asked {
+    pub fn join(&mut self, ranks: &[usize]) -> RankResult {
         const PHASE: &str = "starting NCCL";
         let id: Vec<u8> = self.ask(PHASE, vec![(ranks[0], Order::NewId)])?.remove(0);
         let order = |(rank, place): (&usize, u32)| {
@@ -178,7 +178,11 @@ impl Team {
         (0..self.seats.len()).collect()
     }
 
-    pub fn ask_all<T: DeserializeOwned>(&mut self, phase: &str, order: Order) -> Asked<Vec<T>> {
+    pub fn ask_all<T: DeserializeOwned>(
+        &mut self,
+        phase: &str,
+        order: Order,
+    ) -> RankResult<Vec<T>> {
         self.ask_these(&self.everyone(), phase, order)
     }
 
@@ -187,7 +191,7 @@ impl Team {
         ranks: &[usize],
         phase: &str,
         order: Order,
-    ) -> Asked<Vec<T>> {
+    ) -> RankResult<Vec<T>> {
         self.ask(
             phase,
             ranks.iter().map(|rank| (*rank, order.clone())).collect(),

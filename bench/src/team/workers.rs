@@ -31,26 +31,26 @@ pub struct WorkerSetup {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
     /// Start one more worker.
-    Hire {
+    StartWorker {
         case: usize,
     },
     Order {
         slot: usize,
         order: Order,
     },
-    Dismiss,
+    StopWorkers,
     /// The benchmark is over: stop the workers and exit.
     Finish,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct News {
+pub struct WorkerEvent {
     pub case: usize,
     pub slot: usize,
     pub message: Message,
 }
 
-pub type Sink = Arc<dyn Fn(News) + Send + Sync>;
+pub type Sink = Arc<dyn Fn(WorkerEvent) + Send + Sync>;
 
 pub struct Workers {
     setup: WorkerSetup,
@@ -68,15 +68,15 @@ impl Workers {
         }
     }
 
-    /// Carries out a command. A failure is reported through the sink, as [`News`].
+    /// Carries out a command. A failure is reported through the sink, as [`WorkerEvent`].
     pub fn obey(&mut self, command: Command) {
         match command {
-            Command::Hire { case } => {
+            Command::StartWorker { case } => {
                 let slot = self.workers.len();
                 if let Err(error) = self.hire(case, slot) {
                     let message =
                         Message::Failed(Cause::Crash(format!("could not be started ({error:#})")));
-                    (self.sink)(News {
+                    (self.sink)(WorkerEvent {
                         case,
                         slot,
                         message,
@@ -88,7 +88,7 @@ impl Workers {
                     _ = orders.write_all(format!("{}\n", serde_json::json!(order)).as_bytes());
                 }
             }
-            Command::Dismiss | Command::Finish => self.dismiss(),
+            Command::StopWorkers | Command::Finish => self.dismiss(),
         }
     }
 
@@ -139,7 +139,7 @@ impl Workers {
         let sink = self.sink.clone();
         std::thread::spawn(move || {
             listen(output, &child, echo, |message| {
-                sink(News {
+                sink(WorkerEvent {
                     case,
                     slot,
                     message,
@@ -191,7 +191,7 @@ fn listen(output: PipeReader, child: &Mutex<Child>, echo: bool, tell: impl Fn(Me
             }
             Ok(message) => {
                 (warning, last_words) = (
-                    warning.filter(|_| matches!(message, Message::Within(_))),
+                    warning.filter(|_| matches!(message, Message::Heartbeat(_))),
                     String::new(),
                 );
                 tell(message);

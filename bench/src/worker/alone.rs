@@ -2,7 +2,7 @@
 
 use nvml_wrapper::Nvml;
 
-use crate::ffi::{Called, Gpu, Route};
+use crate::ffi::{CallResult, Gpu, Route};
 use crate::workload::Device;
 use crate::workload::pattern::{PERIOD, scramble};
 use crate::workload::per_gpu::{Link, Reading};
@@ -26,13 +26,13 @@ fn link(nvml: &Nvml, device: &Device) -> Option<(Link, Link)> {
     Some((now, best))
 }
 
-pub fn test(gpu: &mut Gpu, device: &Device, bytes: u64) -> Called<Reading> {
+pub fn test(gpu: &mut Gpu, device: &Device, bytes: u64) -> CallResult<Reading> {
     let (from, to) = (gpu.allocate(bytes)?, gpu.allocate(bytes)?);
     let tile: Vec<u8> = (1..=PERIOD)
         .flat_map(|at| scramble(at).to_le_bytes())
         .collect();
     gpu.fill(from, &tile)?;
-    gpu.copy(Route::Within { from, to })?;
+    gpu.copy(Route::Heartbeat { from, to })?;
     let mut wrong_bytes = 0;
     gpu.read(to, tile.len(), |piece| {
         let differing = piece
@@ -46,7 +46,7 @@ pub fn test(gpu: &mut Gpu, device: &Device, bytes: u64) -> Called<Reading> {
     gpu.staging(near_host.bytes())?;
     let (nvml, mut links) = (Nvml::init().ok(), Vec::new());
     // The first round wakes the clocks and the link, and the best of three counts.
-    let mut rate = |route, moved: u64| -> Called<f64> {
+    let mut rate = |route, moved: u64| -> CallResult<f64> {
         let mut least = f64::MAX;
         for _ in 0..3 {
             let queue = || (0..COPIES).try_for_each(|_| gpu.copy(route));
@@ -57,7 +57,7 @@ pub fn test(gpu: &mut Gpu, device: &Device, bytes: u64) -> Called<Reading> {
     };
     Ok(Reading {
         device: device.clone(),
-        memory: rate(Route::Within { from, to }, 2 * bytes)?,
+        memory: rate(Route::Heartbeat { from, to }, 2 * bytes)?,
         to_device: rate(Route::ToDevice(near_host), near_host.bytes())?,
         to_host: rate(Route::ToHost(near_host), near_host.bytes())?,
         wrong_bytes,

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use gpuwarden_policy::nccl::Collective;
 
-use crate::ffi::{Called, Comm, Gpu, Memory};
+use crate::ffi::{CallResult, Comm, Gpu, Memory};
 use crate::protocol::Pace;
 use crate::workload::pattern::Pattern;
 use crate::workload::{Datatype, Op, Step};
@@ -31,18 +31,18 @@ impl Rank<'_> {
         )
     }
 
-    fn queue(&self, step: &Step, in_place: bool, iteration: u64) -> Called {
+    fn queue(&self, step: &Step, in_place: bool, iteration: u64) -> CallResult {
         let (from, to) = self.ranges(step, in_place, iteration);
         self.comm.queue(step, from, to)
     }
 
-    pub fn warm_up(&self, step: &Step, times: u32) -> Called {
+    pub fn warm_up(&self, step: &Step, times: u32) -> CallResult {
         (0..times).try_for_each(|iteration| self.queue(step, false, iteration.into()))?;
         self.comm.finish(self.gpu)
     }
 
     /// One collective on fresh data.
-    fn run_once(&mut self, step: &Step, in_place: bool, round: u32) -> Called<Pattern> {
+    fn run_once(&mut self, step: &Step, in_place: bool, round: u32) -> CallResult<Pattern> {
         let (step, ranks) = (*step, self.comm.ranks);
         let pattern = Pattern { step, ranks, round };
         let (from, to) = self.ranges(&step, in_place, 0);
@@ -54,7 +54,7 @@ impl Rank<'_> {
         self.comm.finish(self.gpu).map(|()| pattern)
     }
 
-    pub fn barrier(&self) -> Called {
+    pub fn barrier(&self) -> CallResult {
         let step = Step {
             collective: Collective::AllReduce,
             datatype: Datatype::Int32,
@@ -66,7 +66,7 @@ impl Rank<'_> {
         self.comm.finish(self.gpu)
     }
 
-    pub fn time(&mut self, step: &Step, in_place: bool, pace: Pace) -> Called<f64> {
+    pub fn time(&mut self, step: &Step, in_place: bool, pace: Pace) -> CallResult<f64> {
         self.run_once(step, in_place, 0)?;
         self.barrier()?;
         let (iterations, grouped) = (u64::from(pace.iterations), u64::from(pace.grouped));
@@ -88,7 +88,7 @@ impl Rank<'_> {
     }
 
     /// The best of three rounds, for comparing ranks with each other.
-    pub fn time_on_gpu(&self, step: &Step) -> Called<f64> {
+    pub fn time_on_gpu(&self, step: &Step) -> CallResult<f64> {
         const TIMES: u32 = 5;
         let queue =
             || (0..TIMES).try_for_each(|iteration| self.queue(step, false, iteration.into()));
@@ -96,7 +96,7 @@ impl Rank<'_> {
         Ok(round()?.min(round()?).min(round()?) / f64::from(TIMES))
     }
 
-    pub fn check(&mut self, step: &Step, in_place: bool, round: u32) -> Called<u64> {
+    pub fn check(&mut self, step: &Step, in_place: bool, round: u32) -> CallResult<u64> {
         let pattern = self.run_once(step, in_place, round)?;
         let ((_, output), width) = (self.ranges(step, in_place, 0), step.datatype.width());
         let mut wrong = 0;

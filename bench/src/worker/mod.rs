@@ -16,7 +16,7 @@ use gpuwarden_host::node;
 use serde_json::{Value, json};
 use training::Model;
 
-use crate::ffi::{self, Called, Collectives, Comm, Driver, Gpu, Memory};
+use crate::ffi::{self, CallResult, Collectives, Comm, Driver, Gpu, Memory};
 use crate::protocol::{GpuList, Message, Order};
 use crate::workload::Device;
 
@@ -47,7 +47,7 @@ pub fn serve(args: &[String]) -> Result<()> {
         loop {
             std::thread::sleep(HEARTBEAT);
             if IS_BUSY.load(Ordering::Relaxed) {
-                say(&Message::Within(ffi::last_call().to_owned()));
+                say(&Message::Heartbeat(ffi::last_call().to_owned()));
             }
         }
     });
@@ -70,14 +70,14 @@ fn earlier<T>(made: Option<T>) -> T {
 }
 
 impl Worker {
-    fn driver(&mut self) -> Called<Driver> {
+    fn driver(&mut self) -> CallResult<Driver> {
         let driver = self
             .driver
             .map_or_else(|| Driver::start(&self.folders), Ok)?;
         Ok(*self.driver.insert(driver))
     }
 
-    fn nccl(&mut self) -> Called<Collectives> {
+    fn nccl(&mut self) -> CallResult<Collectives> {
         let nccl = self
             .nccl
             .map_or_else(|| Collectives::load(&self.folders), Ok)?;
@@ -96,7 +96,7 @@ impl Worker {
         }
     }
 
-    fn obey(&mut self, order: Order) -> Called<Value> {
+    fn obey(&mut self, order: Order) -> CallResult<Value> {
         Ok(match order {
             Order::GpuList { with_nccl } => {
                 let (version, gpus) = self.driver()?.survey()?;

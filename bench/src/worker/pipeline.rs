@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::collective::Rank;
-use crate::ffi::Called;
+use crate::ffi::CallResult;
 use crate::workload::Datatype;
 use crate::workload::ring::{Direction, Exchange, Leg};
 
@@ -42,7 +42,7 @@ impl Stopwatch {
 }
 
 impl Rank<'_> {
-    pub fn relay(&self, bytes: u64, direction: Direction, times: u32) -> Called<Vec<Exchange>> {
+    pub fn relay(&self, bytes: u64, direction: Direction, times: u32) -> CallResult<Vec<Exchange>> {
         let (comm, rank, ranks) = (self.comm, self.comm.rank, self.comm.ranks);
         let [input, output] = [0, 1].map(|at| self.buffers[at].part(0, bytes));
         self.barrier()?;
@@ -56,7 +56,7 @@ impl Rank<'_> {
                 _ => receive(),
             }?;
             comm.watch(self.gpu, |nap| watch.look(nap))?;
-            Called::Ok(watch.lap())
+            CallResult::Ok(watch.lap())
         };
         let (previous, next) = ((rank + ranks - 1) % ranks, (rank + 1) % ranks);
         // Even and odd ranks start with opposite neighbours. Otherwise the ring would deadlock.

@@ -6,7 +6,7 @@ use gpuwarden_policy::nccl::Collective;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::ffi::Factor::{Plain, Transposed};
-use crate::ffi::{Blas, Called, Comm, Gpu, Memory, Route};
+use crate::ffi::{Blas, CallResult, Comm, Gpu, Memory, Route};
 use crate::workload::pattern::scramble;
 use crate::workload::training::Step;
 use crate::workload::{self, Datatype, Op};
@@ -28,7 +28,7 @@ pub struct Model {
 }
 
 /// Uniform within plus and minus `bound`.
-fn randomise(gpu: &mut Gpu, memory: Memory, seed: u64, bound: f32) -> Called {
+fn randomise(gpu: &mut Gpu, memory: Memory, seed: u64, bound: f32) -> CallResult {
     for (index, float) in (1..).zip(gpu.staging(memory.bytes())?.chunks_exact_mut(4)) {
         let unit = scramble(seed << 32 | index) as i32 as f32 / i32::MAX as f32;
         float.copy_from_slice(&(unit * bound).to_le_bytes());
@@ -41,14 +41,14 @@ fn layers(both: Memory) -> [Memory; 2] {
     [both.part(0, half), both.part(half, half)]
 }
 
-fn digest(gpu: &mut Gpu, memory: Memory) -> Called<u64> {
+fn digest(gpu: &mut Gpu, memory: Memory) -> CallResult<u64> {
     let mut hash = Xxh3::new();
     gpu.read(memory, 1, |piece| hash.update(piece))?;
     Ok(hash.digest())
 }
 
 impl Model {
-    pub fn new(gpu: &mut Gpu, blas: Blas, width: u32, rank: u32) -> Called<Model> {
+    pub fn new(gpu: &mut Gpu, blas: Blas, width: u32, rank: u32) -> CallResult<Model> {
         let matrices = |count: u64| gpu.allocate(count * 4 * u64::from(width).pow(2));
         let model = Model {
             blas,
@@ -69,7 +69,7 @@ impl Model {
     }
 
     /// Forward and backward.
-    fn pass(&self, batch: Memory) -> Called {
+    fn pass(&self, batch: Memory) -> CallResult {
         let ([w1, w2], [g1, g2]) = (layers(self.weights), layers(self.gradients));
         let (blas, per_sample) = (&self.blas, 1.0 / self.width as f32);
         blas.multiply(self.hidden, 1.0, Plain(w1), Plain(batch))?;
@@ -80,7 +80,7 @@ impl Model {
         blas.multiply(g1, per_sample, Plain(self.hidden_error), Transposed(batch))
     }
 
-    pub fn step(&self, gpu: &mut Gpu, comm: &Comm) -> Called<Step> {
+    pub fn step(&self, gpu: &mut Gpu, comm: &Comm) -> CallResult<Step> {
         let mut shared = [0; 2];
         for digest_of_pass in &mut shared {
             self.pass(self.shared_batch)?;

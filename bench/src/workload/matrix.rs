@@ -171,10 +171,10 @@ impl Ranked {
 }
 
 /// Marks the fastest run of each collective that was run more than once.
-pub fn crown(standings: &mut [Ranked]) {
-    for at in 0..standings.len() {
-        let own = &standings[at];
-        let rivals = standings.iter().enumerate();
+pub fn mark_best(results: &mut [Ranked]) {
+    for at in 0..results.len() {
+        let own = &results[at];
+        let rivals = results.iter().enumerate();
         let mut rivals = rivals
             .filter(|(other, rival)| *other != at && rival.collective == own.collective)
             .peekable();
@@ -184,6 +184,6 @@ pub fn crown(standings: &mut [Ranked]) {
             && rivals.all(|(other, rival)| {
                 (own.busbw, other) > (rival.busbw, at) || rival.verdict == Verdict::Error
             });
-        standings[at].best = is_best;
+        results[at].best = is_best;
     }
 }

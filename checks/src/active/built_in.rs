@@ -23,14 +23,14 @@ pub enum Work {
     /// Gives [`Measured`]. Wrong values are always traced to a GPU or a pair of GPUs, and so is a
     /// bus bandwidth below the second field.
     Series(Series, f64),
-    /// Gives [`Alone`].
+    /// Gives [`PerGpuResult`].
     Gpus(Series),
     /// Gives a `training::Outcome`. The fields are the model's width and the number of steps.
     Training(u32, u32),
 }
 
 pub type Measured = (Outcome, Option<Diagnosis>);
-pub type Alone = (Result<Vec<Reading>, Box<Trouble>>, Versions);
+pub type PerGpuResult = (Result<Vec<Reading>, Box<Trouble>>, Versions);
 
 #[derive(Serialize, Deserialize)]
 struct Request {
@@ -67,7 +67,7 @@ pub fn run<T: DeserializeOwned>(
     // The child enforces the timeout itself and names the rank that hung, so it gets some extra time.
     let output = node.supervise(Ok(command), Span(timeout.0 + Duration::from_secs(15)))?;
     Ok(output.and_then(|output| {
-        let last = child::heard(&output.stdout).last();
+        let last = child::parse_results(&output.stdout).last();
         last.ok_or_else(|| Stuck(format!("the benchmark {}", output.complaint())).into())
     }))
 }

@@ -11,7 +11,7 @@ use gpuwarden_policy::units::Span;
 
 use super::nccl_tests::NcclTests;
 use super::{Plan, Settings};
-use crate::active::built_in::{Alone, Measured, Work};
+use crate::active::built_in::{Measured, PerGpuResult, Work};
 use crate::active::{
     ActiveCheck, Attempt, IdleNode, Measure, Measurement, built_in, cannot_tell, keep_log,
 };
@@ -76,7 +76,7 @@ impl<'a> BandwidthCheck<'a> {
     }
 
     fn one_gpu(&self, node: &IdleNode, plan: &Plan) -> Attempt<Result<Measurement>> {
-        let measured = self.run_built_in::<Alone>(node, plan, Work::Gpus(plan.series()))?;
+        let measured = self.run_built_in::<PerGpuResult>(node, plan, Work::Gpus(plan.series()))?;
         Ok(measured.map(|(readings, versions)| {
             let finding = match readings {
                 Ok(readings) => per_gpu::judge(&readings, &plan.per_gpu()).remove(0),

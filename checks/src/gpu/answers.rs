@@ -3,7 +3,7 @@
 use gpuwarden_policy::finding::{Advice, Finding, Remedy};
 
 use super::nvml::*;
-use super::{End, Gpu, Refusal, Settings, error, fail};
+use super::{End, Gpu, NvmlFailure, Settings, error, fail};
 
 pub(super) const LOST: Advice = Advice::hardware(
     Remedy::Reboot,
@@ -62,7 +62,7 @@ pub(super) fn judge_end(end: &End, settings: &Settings) -> Option<Finding> {
     })
 }
 
-fn judge_start(refusal: &Refusal) -> Finding {
+fn judge_start(refusal: &NvmlFailure) -> Finding {
     let advice = match refusal.code {
         ERROR_GPU_IS_LOST => return fail("lost", format!("a GPU is lost: {refusal}"), LOST).hard(),
         ERROR_INSUFFICIENT_POWER | ERROR_IRQ_ISSUE | ERROR_GPU_NOT_FOUND => {

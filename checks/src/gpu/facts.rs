@@ -54,9 +54,9 @@ pub struct Gpu {
     pub compute_pids: Option<Vec<u32>>,
 
     /// Why NVML gave no handle for it, so that nothing was read.
-    pub unopened: Option<Refusal>,
+    pub unopened: Option<NvmlFailure>,
     /// The queries that failed for another reason than a lack of support.
-    pub refusals: Vec<Refusal>,
+    pub refusals: Vec<NvmlFailure>,
 }
 
 impl Gpu {
@@ -95,13 +95,13 @@ impl Fabric {
 
 /// A call that NVML answered with an error.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Refusal {
+pub struct NvmlFailure {
     pub call: String,
     pub code: u32,
     pub text: String,
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for NvmlFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} returned {} ({})", self.call, self.code, self.text)
     }
@@ -125,7 +125,7 @@ pub enum End {
     /// A job's settings were being applied or undone.
     Changing,
     /// NVML did not start.
-    Refused(Refusal),
+    Refused(NvmlFailure),
     /// The reader could not run, found no library or crashed.
     Broken(String),
     /// An earlier reader process has not exited.

@@ -15,7 +15,7 @@ pub mod usage;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use facts::{Call, End, Fabric, Facts, Gpu, Load, Reading, Refusal, Slot};
+pub use facts::{Call, End, Fabric, Facts, Gpu, Load, NvmlFailure, Reading, Slot};
 use gpuwarden_policy::finding::{Advice, Finding, Remedy, Verdict};
 use gpuwarden_policy::lease::Lease;
 use gpuwarden_policy::machine::Machine;

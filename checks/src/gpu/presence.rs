@@ -174,7 +174,7 @@ fn expectation(gpus: &[Gpu], context: Context) -> (Option<(usize, String)>, Vec<
         gpus.iter()
             .filter_map(|gpu| Some((gpu, gpu.model.as_deref()?)))
     };
-    let strangers = |machine: &Machine| -> Vec<(&Gpu, &str)> {
+    let remaining_holders = |machine: &Machine| -> Vec<(&Gpu, &str)> {
         named()
             .filter(|(_, model)| !machine.has_gpu_model(model))
             .collect()
@@ -182,7 +182,7 @@ fn expectation(gpus: &[Gpu], context: Context) -> (Option<(usize, String)>, Vec<
     let is_other_hardware = |odd: &[(&Gpu, &str)]| !odd.is_empty() && odd.len() == named().count();
     let mut findings = Vec::new();
     if let Some(machine) = context.machine {
-        let (odd, name) = (strangers(machine), &machine.name);
+        let (odd, name) = (remaining_holders(machine), &machine.name);
         if !is_other_hardware(&odd) && gpus.len() <= machine.gpus as usize {
             let advice = Advice::hardware(
                 Remedy::Replace,
@@ -210,7 +210,7 @@ fn expectation(gpus: &[Gpu], context: Context) -> (Option<(usize, String)>, Vec<
     before
         .gpu_models
         .retain(|model| !["", "Unknown"].contains(&model.as_str()));
-    let odd = strangers(&before);
+    let odd = remaining_holders(&before);
     if is_other_hardware(&odd) {
         return (None, findings);
     }

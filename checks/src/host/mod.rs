@@ -8,7 +8,7 @@ mod settings;
 
 use gpuwarden_policy::finding::{Check, Finding, Verdict};
 pub use mountinfo::{Mounted, mounted_at, network_mounts};
-pub use paths::{Answer, Question, judge_path};
+pub use paths::{Answer, PathQuery, judge_path};
 pub use resources::{judge_cpus, judge_memory, judge_unit, online_cpus, total_memory};
 pub use settings::{File, FileKind, Floor, Mount, Settings, Space};
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{File, FileKind, Floor, Mount, Mounted, Settings, Space, finding};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Question {
+pub enum PathQuery {
     Mount { path: PathBuf, write: bool },
     Space { path: PathBuf },
     File { path: PathBuf, text: Option<String> },
@@ -37,27 +37,28 @@ pub enum Answer {
     Hung,
 }
 
-impl Question {
+impl PathQuery {
     pub fn path(&self) -> &Path {
-        let (Question::Mount { path, .. } | Question::Space { path } | Question::File { path, .. }) =
-            self;
+        let (PathQuery::Mount { path, .. }
+        | PathQuery::Space { path }
+        | PathQuery::File { path, .. }) = self;
         path
     }
 }
 
 impl Settings {
-    pub fn questions(&self) -> Vec<Question> {
+    pub fn questions(&self) -> Vec<PathQuery> {
         let mounts = self.mounts.iter().filter(|(_, mount)| !mount.skip);
-        let mounts = mounts.map(|(path, mount)| Question::Mount {
+        let mounts = mounts.map(|(path, mount)| PathQuery::Mount {
             path: path.0.clone(),
             write: mount.write_test && !mount.read_only,
         });
         let space = self.space.iter().filter(|(_, space)| !space.skip);
-        let space = space.map(|(path, _)| Question::Space {
+        let space = space.map(|(path, _)| PathQuery::Space {
             path: path.0.clone(),
         });
         let files = self.files.iter().filter(|(_, file)| !file.skip);
-        let files = files.map(|(path, file)| Question::File {
+        let files = files.map(|(path, file)| PathQuery::File {
             path: path.0.clone(),
             text: file.contains.clone(),
         });
@@ -70,7 +71,7 @@ fn fail(code: &str, message: impl AsRef<str>, advice: Advice) -> Finding {
 }
 
 /// `question` must come from [`Settings::questions`] of the same settings.
-pub fn judge_path(settings: &Settings, question: &Question, answer: &Answer) -> Finding {
+pub fn judge_path(settings: &Settings, question: &PathQuery, answer: &Answer) -> Finding {
     const SERVER: Advice =
         Advice::peer("Check its server or disk and the kernel log, then remount it or reboot.");
     let path = AbsolutePath(question.path().to_owned());
@@ -93,10 +94,10 @@ pub fn judge_path(settings: &Settings, question: &Question, answer: &Answer) -> 
         .diagnose(Advice::config(
             "Check another path, or leave out write_test or contains.",
         )),
-        (Question::Mount { .. }, Answer::Mount(Some(mounted))) => {
+        (PathQuery::Mount { .. }, Answer::Mount(Some(mounted))) => {
             judge_mount(&settings.mounts[&path], mounted)
         }
-        (Question::Mount { .. }, _) => fail(
+        (PathQuery::Mount { .. }, _) => fail(
             "not-mounted",
             "is not mounted",
             Advice::software(
@@ -104,14 +105,14 @@ pub fn judge_path(settings: &Settings, question: &Question, answer: &Answer) -> 
                 "Mount it; `journalctl -b` may say why it failed.",
             ),
         ),
-        (Question::Space { .. }, Answer::Space { bytes, inodes }) => {
+        (PathQuery::Space { .. }, Answer::Space { bytes, inodes }) => {
             judge_space(&settings.space[&path], *bytes, *inodes)
         }
-        (Question::Space { .. }, _) => finding(Verdict::Error, "cannot-tell", "does not exist")
+        (PathQuery::Space { .. }, _) => finding(Verdict::Error, "cannot-tell", "does not exist")
             .diagnose(Advice::config(
                 "Correct the path in host.space, or list it in host.mounts or host.files too.",
             )),
-        (Question::File { .. }, answer) => judge_file(&settings.files[&path], answer),
+        (PathQuery::File { .. }, answer) => judge_file(&settings.files[&path], answer),
     };
     found.about(path.0.to_string_lossy())
 }

@@ -14,7 +14,7 @@ use gpuwarden_policy::finding::{Finding, Verdict};
 use rustix::fs::{Mode, OFlags, statvfs};
 
 use super::{
-    Answer, FileKind, Question, Settings, finding, judge_cpus, judge_memory, judge_path,
+    Answer, FileKind, PathQuery, Settings, finding, judge_cpus, judge_memory, judge_path,
     judge_unit, mounted_at,
 };
 use crate::passive::Inputs;
@@ -81,11 +81,11 @@ fn units(inputs: &Inputs) -> Result<Vec<Finding>> {
 
 /// The child process that looks at the paths, so that a hung file system cannot hang the health check.
 pub fn serve(args: &[String]) -> Result<()> {
-    child::answer_each(args, |question: &Question| {
+    child::answer_each(args, |question: &PathQuery| {
         let answer = match question {
-            Question::Mount { path, write } => mount(path, *write),
-            Question::Space { path } => space(path),
-            Question::File { path, text } => file(path, text.as_deref()),
+            PathQuery::Mount { path, write } => mount(path, *write),
+            PathQuery::Space { path } => space(path),
+            PathQuery::File { path, text } => file(path, text.as_deref()),
         };
         answer.unwrap_or_else(|error| match error.kind() {
             ErrorKind::NotFound | ErrorKind::NotADirectory => Answer::Missing,

@@ -98,7 +98,7 @@ impl Moment<'_> {
     fn gpu(&self, index: u32) -> gpu::Gpu {
         let has = |kind| index == 3 && self.has(kind);
         let bit = |is_set: bool, bit: u64| if is_set { bit } else { 0 };
-        let lost = gpu::Refusal {
+        let lost = gpu::NvmlFailure {
             call: "nvmlDeviceGetTemperature".into(),
             code: nvml::ERROR_GPU_IS_LOST,
             text: "GPU is lost".into(),
@@ -125,7 +125,7 @@ impl Moment<'_> {
     fn gpus(&self, memory: &mut gpu::Memory) -> Vec<Finding> {
         let settings = self.config.get::<gpu::Settings>();
         let end = match () {
-            () if self.has(DriverMismatch) => End::Refused(gpu::Refusal {
+            () if self.has(DriverMismatch) => End::Refused(gpu::NvmlFailure {
                 call: "nvmlInit".into(),
                 code: nvml::ERROR_LIB_RM_VERSION_MISMATCH,
                 text: "mismatch".into(),

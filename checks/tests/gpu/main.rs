@@ -58,8 +58,8 @@ fn up(links: u32) -> Option<Vec<u32>> {
     Some((0..links).collect())
 }
 
-fn refusal(code: u32) -> Refusal {
-    Refusal {
+fn refusal(code: u32) -> NvmlFailure {
+    NvmlFailure {
         call: "nvmlCall".into(),
         code,
         text: "no".into(),

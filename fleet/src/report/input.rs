@@ -14,7 +14,7 @@ use gpuwarden_policy::text::one_line;
 use gpuwarden_policy::units::Size;
 
 use super::printable::Printable;
-use crate::archive::{self, Archive, Kept, SWEEPS_RECALLED};
+use crate::archive::{self, Archive, SWEEPS_RECALLED, SavedResult};
 use crate::stragglers::Stragglers;
 use crate::sweep::{Point, Sweep};
 
@@ -203,7 +203,10 @@ fn drop_shared_folder(runs: &mut [Judged]) {
 }
 
 /// The newest first.
-fn saved<T: Kept>(archive: &Archive, troubles: &mut Vec<Finding>) -> impl Iterator<Item = T> {
+fn saved<T: SavedResult>(
+    archive: &Archive,
+    troubles: &mut Vec<Finding>,
+) -> impl Iterator<Item = T> {
     archive.files::<T>().into_iter().filter_map(|path| {
         let note = |error| troubles.push(in_file(&path, unreadable(&error)));
         archive::read(&path).map_err(note).ok()

@@ -14,18 +14,18 @@ const SLACK: Span = Span::secs(240);
 
 /// What a job asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Need {
+pub struct JobSize {
     pub nodes: usize,
     /// With less, Slurm could end a job that hangs before we have seen it hang.
     pub least_minutes: u64,
     pub most_minutes: u64,
 }
 
-impl Need {
+impl JobSize {
     /// For work that must have `least`, and can use `most`.
-    pub fn new(nodes: usize, least: Span, most: Span) -> Need {
+    pub fn new(nodes: usize, least: Span, most: Span) -> JobSize {
         let minutes = |work: Span| (work.0 + SLACK.0).as_secs().div_ceil(60);
-        Need {
+        JobSize {
             nodes,
             least_minutes: minutes(least),
             most_minutes: minutes(most),
@@ -100,7 +100,7 @@ impl Rules {
 
     /// Chooses the node's partition. In order of importance: the job preempts nobody, `MaxNodes`
     /// allows it, nobody can preempt it, it gets all its time, and the partition is the default.
-    pub fn choose(&self, node: &str, need: Need) -> Result<Terms, String> {
+    pub fn choose(&self, node: &str, need: JobSize) -> Result<Terms, String> {
         let (mut open, mut reasons) = (Vec::new(), Vec::new());
         let is_wanted = |it: &&Partition| self.named.is_empty() || self.named.contains(&it.name);
         for partition in self.around(node).filter(is_wanted) {
@@ -169,7 +169,7 @@ impl Rules {
 
     /// Why the job cannot run there, in words that follow the partition's name. Slurm accepts most
     /// such jobs, and leaves them in the queue for good.
-    fn bar(&self, partition: &Partition, node: &str, need: Need) -> Option<String> {
+    fn bar(&self, partition: &Partition, node: &str, need: JobSize) -> Option<String> {
         let mut accounts = self.accounting.lineage();
         if !self.has_account_trees {
             accounts.truncate(1);

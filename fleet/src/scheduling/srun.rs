@@ -1,7 +1,7 @@
 //! The options with which srun asks for whole nodes, beside those of `sweep.srun_args`.
 
 use super::nodes::Node;
-use super::placement::{Need, Terms};
+use super::placement::{JobSize, Terms};
 
 /// The last value of an option, in any of the forms `--name=X`, `--name X`, `-nX` and `-n X`.
 pub fn value<'a>(args: &'a [String], name: &str, letter: Option<char>) -> Option<&'a str> {
@@ -19,7 +19,7 @@ pub fn value<'a>(args: &'a [String], name: &str, letter: Option<char>) -> Option
 
 /// srun's options for one task on each of `need.nodes` nodes like these. The site's own `args` and
 /// the partition come last.
-pub fn options(nodes: &[&Node], terms: &Terms, need: Need, args: &[String]) -> Vec<String> {
+pub fn options(nodes: &[&Node], terms: &Terms, need: JobSize, args: &[String]) -> Vec<String> {
     let given = |name: &str, letter| value(args, name, letter);
     let gpus = nodes.iter().map(|node| node.gpus).min().unwrap_or(1);
     let mut options = Vec::from(

@@ -154,7 +154,7 @@ impl Investigation {
         let mut blame = self.tally.blame(&self.layout);
         let untold = blame.faults.len().saturating_sub(MOST_FAULTS);
         blame.faults.truncate(MOST_FAULTS);
-        let words = verdict::Words {
+        let words = verdict::FindingWriter {
             layout: &self.layout,
             threshold: self.settings.threshold,
             exchanges: self.batches * u64::from(self.settings.microbatches.get()),

@@ -46,14 +46,14 @@ fn subject(Rail { gpu, network }: &Rail) -> String {
     }
 }
 
-pub(super) struct Words<'a> {
+pub(super) struct FindingWriter<'a> {
     pub layout: &'a Layout,
     pub threshold: Span,
     /// How many exchanges each rank made.
     pub exchanges: u64,
 }
 
-impl Words<'_> {
+impl FindingWriter<'_> {
     pub fn fault(&self, fault: Fault, delays: Delays) -> Finding {
         let layout = self.layout;
         let how_often = format!(

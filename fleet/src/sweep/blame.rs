@@ -52,7 +52,7 @@ impl Evidence<'_> {
 
     /// The finding for a node that did badly with at least two good partners, based on what all of
     /// those jobs showed.
-    pub(super) fn conviction(&self, node: usize) -> Option<Finding> {
+    pub(super) fn confirmed_fault(&self, node: usize) -> Option<Finding> {
         let pairs = Some(self.case_against(node)).filter(|pairs| pairs.len() >= CONFIRMATIONS)?;
         let in_all = |holds: &dyn Fn(&Graded) -> bool| pairs.iter().all(|pair| holds(pair));
         let last = pairs[pairs.len() - 1];
@@ -100,7 +100,7 @@ impl Evidence<'_> {
                     .any(|end| self.uplink_level(*end) == Grade::Bad);
             let is_partners = self.nodes[partner].own_failure.is_some()
                 || (self.level(partner) == Grade::Bad
-                    && (self.level(node) < Grade::Bad || self.conviction(partner).is_some()));
+                    && (self.level(node) < Grade::Bad || self.confirmed_fault(partner).is_some()));
             pair.grade == Some(Grade::Bad) && !is_cut_off && !is_partners
         };
         self.pairs_of(node).filter(is_unexplained).collect()

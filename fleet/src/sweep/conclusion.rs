@@ -144,7 +144,7 @@ impl Evidence<'_> {
         {
             let own = self.nodes[node].own_failure.cloned();
             if let Some(found) = own
-                .or_else(|| self.conviction(node))
+                .or_else(|| self.confirmed_fault(node))
                 .or_else(|| self.doubt(node))
             {
                 all.verdicts.insert(node, found.verdict);

@@ -16,7 +16,7 @@ impl Evidence<'_> {
     }
 
     /// A job for each of these nodes that has a good partner, under its own switch if there is one.
-    pub fn last_looks(&self, names: &[String]) -> Vec<Planned> {
+    pub fn final_retests(&self, names: &[String]) -> Vec<Planned> {
         let mut taken = Vec::new();
         let plan = |name: &String| {
             let node = self

@@ -27,7 +27,7 @@ pub use selection::{Participant, Past, Selection, with_partners};
 use serde::{Deserialize, Serialize};
 pub(crate) use spread::Spread;
 
-use crate::scheduling::placement::Need;
+use crate::scheduling::placement::JobSize;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -55,10 +55,10 @@ pub struct Settings {
 impl Settings {
     /// The nodes and time for a job that measures, and may then run its nodes' own checks. A check
     /// that the time limit cuts short stays due.
-    pub fn need(&self, nodes: usize, with_checks: bool) -> Need {
+    pub fn need(&self, nodes: usize, with_checks: bool) -> JobSize {
         const TIME_FOR_CHECKS: Span = Span::secs(3600);
         let most = 2 * self.timeout.0 + TIME_FOR_CHECKS.0 * u32::from(with_checks);
-        Need::new(nodes, self.timeout, Span(most))
+        JobSize::new(nodes, self.timeout, Span(most))
     }
 }
 

@@ -8,7 +8,7 @@ use gpuwarden_host::slurm::Slurm;
 use gpuwarden_policy::record::reason;
 use gpuwarden_policy::text::timestamp;
 
-use super::journal::{Head, Journal, Request};
+use super::journal::{Journal, Request, SweepPlan};
 use super::retest;
 use super::run::Sweeper;
 use crate::archive::{self, Archive, SWEEPS_RECALLED};
@@ -58,7 +58,7 @@ fn past(archive: &Archive) -> Past {
     past
 }
 
-pub fn head(sweeper: &Sweeper, archive: &Archive, request: Request) -> Result<Head> {
+pub fn head(sweeper: &Sweeper, archive: &Archive, request: Request) -> Result<SweepPlan> {
     let (programs, past, now) = (programs(sweeper.config), past(archive), node::now());
     let mut nodes = request.scope.find(&programs)?;
     let mut drained = BTreeMap::new();
@@ -125,7 +125,7 @@ pub fn head(sweeper: &Sweeper, archive: &Archive, request: Request) -> Result<He
                 .to_owned(),
         ))
     };
-    Ok(Head {
+    Ok(SweepPlan {
         drained_since: drained.keys().map(since).collect(),
         drained_for: drained.iter().filter_map(code).collect(),
         started_at: now,

@@ -66,7 +66,7 @@ fn measure_and_drain(
         let nodes = sweeper.look_again(journal)?;
         let (journal, earlier) = (&*journal, trials.clone());
         let plan: Vec<Planned> =
-            Evidence::new(&journal.head.selection, &earlier).last_looks(&stale);
+            Evidence::new(&journal.head.selection, &earlier).final_retests(&stale);
         // Each node is drained as soon as its job ends, since another node's job may wait for hours.
         sweeper.round(
             journal,

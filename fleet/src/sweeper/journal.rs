@@ -10,7 +10,7 @@ use gpuwarden_bench::workload::Engine;
 use gpuwarden_host::{node, store};
 use serde::{Deserialize, Serialize};
 
-use crate::archive::{Archive, Kept, new_id};
+use crate::archive::{Archive, SavedResult, new_id};
 use crate::scope::Scope;
 use crate::sweep::{Planned, Selection, Sweep, Trial};
 
@@ -27,7 +27,7 @@ pub struct Request {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Head {
+pub struct SweepPlan {
     pub started_at: u64,
     pub request: Request,
     #[serde(rename = "field")]
@@ -50,7 +50,7 @@ pub struct Head {
 
 pub struct Journal {
     pub id: String,
-    pub head: Head,
+    pub head: SweepPlan,
     folder: PathBuf,
     _lock: File,
 }
@@ -67,7 +67,7 @@ fn lock(folder: &std::path::Path) -> Result<Option<File>> {
 }
 
 impl Journal {
-    pub fn begin(archive: &Archive, head: Head) -> Result<Journal> {
+    pub fn begin(archive: &Archive, head: SweepPlan) -> Result<Journal> {
         let id = new_id::<Sweep>();
         let folder = archive.folder.join(&id);
         let lock = fs::create_dir_all(&folder)

@@ -9,12 +9,12 @@ use gpuwarden_policy::text::{counted, one_line};
 
 use super::journal::{Journal, Request};
 use super::own_checks::Checks;
-use super::trial::Order;
+use super::trial::JobSpec;
 use super::{retest, rounds};
 use crate::jobs::{Jobs, is_interrupted};
 use crate::placer::Placer;
 use crate::scheduling::nodes::Node;
-use crate::scheduling::placement::Need;
+use crate::scheduling::placement::JobSize;
 use crate::scope::Scope;
 use crate::sweep::{Evidence, Planned, Purpose, Settings, Trial};
 
@@ -37,7 +37,7 @@ impl Sweeper<'_> {
     }
 
     /// What the partitions are chosen for: the sweep's largest and longest job.
-    pub fn need(&self, request: &Request) -> Need {
+    pub fn need(&self, request: &Request) -> JobSize {
         let with_checks = request.due || request.retest;
         self.settings.need(request.group.unwrap_or(2), with_checks)
     }
@@ -97,7 +97,7 @@ impl Sweeper<'_> {
         journal: &Journal,
         job: &Planned,
         checked: &BTreeSet<&String>,
-    ) -> (Order, Need) {
+    ) -> (JobSpec, JobSize) {
         let checks = |node: &String| match journal.head.drained.contains_key(node) {
             true => Some(Checks::ForReturn),
             false => journal
@@ -119,7 +119,7 @@ impl Sweeper<'_> {
             ))
         };
         let unchecked = job.nodes.iter().filter(|node| !checked.contains(node));
-        let order = Order {
+        let order = JobSpec {
             engine: journal.head.request.engine,
             timeout: self.settings.timeout,
             rail_bytes: self.settings.rails.then_some(self.settings.rail_size.0),

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use gpuwarden_bench::benchmark::Benchmark;
 use gpuwarden_bench::launch::Launch;
 use gpuwarden_bench::nccl_tests::{NodeFault, Run};
-use gpuwarden_bench::team::{Asked, Team, WorkerSetup};
+use gpuwarden_bench::team::{RankResult, Team, WorkerSetup};
 use gpuwarden_bench::workload::{Cause, Engine, Flags, Series, Task, Trouble};
 use gpuwarden_bench::{finding, runs};
 use gpuwarden_checks::active::FABRIC_STARTING;
@@ -29,7 +29,7 @@ use crate::SECTIONS;
 use crate::sweep::{Point, Rail};
 
 #[derive(Serialize, Deserialize)]
-pub struct Order {
+pub struct JobSpec {
     pub engine: Engine,
     pub timeout: Span,
     /// `None` leaves the rails out.
@@ -45,7 +45,7 @@ pub struct Order {
 }
 
 pub fn serve(args: &[String]) -> Result<()> {
-    let order: Order = serde_json::from_str(args.first().context("no order")?)?;
+    let order: JobSpec = serde_json::from_str(args.first().context("no order")?)?;
     let node = node::name();
     let config = config::load(None, &node, &SECTIONS);
     let benchmark = config
@@ -110,7 +110,7 @@ fn obstacle(benchmark: &Benchmark, timeout: Span) -> Option<String> {
 const RAILS: usize = 1;
 
 /// Measures the rails with new workers, because NCCL reads its environment only once.
-fn rails_afresh(team: &mut Team, bytes: u64) -> Asked<Vec<f64>> {
+fn rails_afresh(team: &mut Team, bytes: u64) -> RankResult<Vec<f64>> {
     team.start_workers(RAILS, None, true)?;
     let rates = runs::rails(team, bytes)?;
     if team.log.remarks.multi_node_nvlink {
@@ -126,7 +126,7 @@ fn rails_afresh(team: &mut Team, bytes: u64) -> Asked<Vec<f64>> {
 
 /// Tells the node's record that the sweep may drain it or is retesting it. The health check would
 /// not find out, since on a healthy node it does not ask Slurm for the node's state.
-fn tell_record(checker: &Checker, order: &Order) {
+fn tell_record(checker: &Checker, order: &JobSpec) {
     let own = &checker.slurm.node;
     let suspect = order.suspect.iter().filter(|(node, _)| node == own);
     let suspect = suspect.map(|(_, seconds)| Input::SweepMayDrain {
@@ -167,7 +167,7 @@ fn series(benchmark: &Benchmark) -> Series {
     series
 }
 
-fn measure(benchmark: &Benchmark, order: &Order) -> Result<Option<Measurement>> {
+fn measure(benchmark: &Benchmark, order: &JobSpec) -> Result<Option<Measurement>> {
     let (series, more) = (series(benchmark), Env::new());
     let has_rails = order.rail_bytes.filter(|_| benchmark.task.nodes == 2);
     let needs_team = order.engine == Engine::BuiltIn || has_rails.is_some();

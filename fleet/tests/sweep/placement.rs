@@ -1,7 +1,7 @@
 //! The choice of a partition, and srun's options for it.
 
 use gpuwarden_fleet::scheduling::accounting::Accounting;
-use gpuwarden_fleet::scheduling::placement::{Need, Rules};
+use gpuwarden_fleet::scheduling::placement::{JobSize, Rules};
 use gpuwarden_fleet::scheduling::{nodes, partition, srun};
 use gpuwarden_fleet::sweep;
 use gpuwarden_host::slurm::conf::Settings;
@@ -25,7 +25,7 @@ fn rules(settings: &str, partitions: &[&str]) -> Rules {
 }
 
 /// Nine minutes at least, and 74 at most.
-fn need() -> Need {
+fn need() -> JobSize {
     sweep::Settings::default().need(2, true)
 }
 

@@ -244,7 +244,7 @@ pub(crate) fn exit_for(usage: &clap::Error) -> ExitCode {
 }
 
 fn json_was_asked_for() -> bool {
-    let args: Vec<_> = std::env::args_os().collect();
+    let args = Vec::from_iter(std::env::args_os().map(|arg| arg.to_ascii_lowercase()));
     args.iter().any(|arg| arg == "--format=json")
         || args.windows(2).any(|pair| pair == ["--format", "json"])
 }

@@ -10,7 +10,7 @@ use gpuwarden_fleet::jobs::{Jobs, Outcome};
 use gpuwarden_fleet::pipeline::{Request, SERVICE, Word};
 use gpuwarden_fleet::placer::Placer;
 use gpuwarden_fleet::scheduling::nodes::Node;
-use gpuwarden_fleet::scheduling::placement::Need;
+use gpuwarden_fleet::scheduling::placement::JobSize;
 use gpuwarden_fleet::scope::Scope;
 use gpuwarden_fleet::stragglers::{Settings, Stragglers, finding};
 use gpuwarden_fleet::{archive, jobs, stragglers, sweep};
@@ -94,13 +94,13 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     let (programs, reservation) = (jobs::programs(&config), args.scope.reservation.as_deref());
     let mut found = args.scope.find(&programs)?;
     let time = Span(settings.start_delay.0 + settings.timeout.0);
-    let need = Need::new(found.len(), time, time);
+    let need = JobSize::new(found.len(), time, time);
     let srun_args = jobs::srun_args(&config, reservation);
     let mut placer = Placer::new(&programs, &srun_args, args.scope.partition.as_deref())?;
     placer.try_and_place(&mut found, need)?;
     let (mut nodes, mut left_out) = choose(&found, reservation.is_some())?;
     left_out.extend(keep_to_topology(&placer, &mut nodes, need)?);
-    let need = Need {
+    let need = JobSize {
         nodes: nodes.len(),
         ..need
     };
@@ -196,7 +196,7 @@ fn choose(found: &[Node], is_reserved: bool) -> Result<(Vec<&Node>, Vec<Finding>
 fn keep_to_topology(
     placer: &Placer,
     nodes: &mut Vec<&Node>,
-    need: Need,
+    need: JobSize,
 ) -> Result<Option<Finding>> {
     let mut islands = BTreeMap::<_, Vec<&Node>>::new();
     for node in nodes.iter() {
@@ -236,13 +236,13 @@ fn describe(names: &str, nodes: usize, Request { settings, gpus }: &Request) -> 
 fn measure(
     jobs: &Jobs,
     nodes: &[&Node],
-    need: Need,
+    need: JobSize,
     request: &Request,
     result: &mut Stragglers,
 ) -> Result<()> {
     let order = serde_json::to_string(request)?;
     let outcome = jobs.watch("ring", nodes, [SERVICE, &order], need, |lines| {
-        for word in child::heard(lines) {
+        for word in child::parse_results(lines) {
             if let Word::Progress(text) = word {
                 eprintln!("gpuwarden: {}", one_line(&text, 200));
             }
@@ -259,7 +259,7 @@ fn measure(
             bail!("Slurm preempted the job; use a reservation, or name another partition")
         }
     };
-    let last = child::heard::<Word>(&output.stdout).last();
+    let last = child::parse_results::<Word>(&output.stdout).last();
     let complaint = output.complaint();
     match last.with_context(|| {
         format!("the job did not start: srun {complaint}. If the nodes are busy, raise --wait or use a reservation")

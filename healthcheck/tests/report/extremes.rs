@@ -14,7 +14,9 @@ pub fn taint(value: &mut Value, change: &impl Fn(&str) -> String) {
         Value::String(text) => *text = change(text),
         Value::Array(items) => items.iter_mut().for_each(|item| taint(item, change)),
         Value::Object(fields) => (fields.iter_mut())
-            .filter(|(key, _)| !["verdict", "purpose", "collective"].contains(&key.as_str()))
+            .filter(|(key, _)| {
+                !["verdict", "cause", "remedy", "purpose", "collective"].contains(&key.as_str())
+            })
             .for_each(|(_, selection)| taint(selection, change)),
         _ => {}
     }

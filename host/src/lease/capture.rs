@@ -6,7 +6,7 @@
 use anyhow::{Context, Result, ensure};
 use gpuwarden_policy::kernel_value;
 use gpuwarden_policy::lease::nvperf::Nvperf;
-use gpuwarden_policy::lease::{Changes, Driver, Original, Role, Unit, Was};
+use gpuwarden_policy::lease::{Changes, Driver, Original, Role, Unit, UnitState};
 use gpuwarden_policy::module::DRIVER;
 use gpuwarden_policy::units::Span;
 use gpuwarden_policy::values::UnitName;
@@ -154,7 +154,7 @@ pub fn require_way_back(
     for unit in original
         .units
         .iter()
-        .filter(|unit| unit.was != Was::Inactive)
+        .filter(|unit| unit.was != UnitState::Inactive)
     {
         if changes.stop_units.contains(&unit.name) || (reloads && unit.role != Role::Other) {
             Units(programs).require_no_dependants(&unit.name, &recorded)?;

@@ -1,7 +1,7 @@
 //! Bringing the node to its original state plus the changes that are wanted now.
 
 use anyhow::{Error, Result};
-use gpuwarden_policy::lease::{Changes, CommandPair, Ledger, Original, Role, Unit, Was};
+use gpuwarden_policy::lease::{Changes, CommandPair, Ledger, Original, Role, Unit, UnitState};
 use gpuwarden_policy::module::DRIVER;
 use gpuwarden_policy::values::UnitName;
 
@@ -108,7 +108,7 @@ impl<'a> Converge<'a> {
             self.touched.has_sidecar(&unit.name) && !self.wanted.has_sidecar(&unit.name)
         };
         Units(&self.programs).stop(&names(
-            &self.units(|unit| unit.was == Was::Inactive && is_spare(unit)),
+            &self.units(|unit| unit.was == UnitState::Inactive && is_spare(unit)),
         ))
     }
 
@@ -143,7 +143,7 @@ impl<'a> Converge<'a> {
             let started = holders
                 .iter()
                 .zip(states)
-                .filter(|(unit, now)| unit.was == Was::Inactive && *now == Was::Active);
+                .filter(|(unit, now)| unit.was == UnitState::Inactive && *now == UnitState::Active);
             self.newcomers = started
                 .map(|(unit, _)| *unit)
                 .filter(|unit| unit.role != Role::Other)
@@ -155,19 +155,19 @@ impl<'a> Converge<'a> {
             essential: &self.touched.module_options,
         };
         for root in self.original.modules.keys() {
-            let make_way = |leaving: &[String]| {
+            let stop_holders = |leaving: &[String]| {
                 let unloading = Unloading {
                     programs: &self.programs,
                     modules: leaving,
                     busy_timeout: self.ledger.busy_timeout,
                 };
                 match root == DRIVER {
-                    true => unloading.make_way(&names(&holders)),
+                    true => unloading.stop_holders(&names(&holders)),
                     false => Ok(()),
                 }
             };
             let target = self.original.modules_with(root, &self.wanted);
-            if modules.bring_to(&target, &make_way)? && root == DRIVER {
+            if modules.bring_to(&target, &stop_holders)? && root == DRIVER {
                 // udev's rules start units with the driver, whether or not they ran before.
                 let was_stopped = |unit: &Unit| unit.role != Role::Other && !self.ran(unit);
                 units.stop(&names(&self.units(was_stopped)))?;
@@ -206,7 +206,7 @@ impl<'a> Converge<'a> {
     }
 
     fn ran(&self, unit: &Unit) -> bool {
-        unit.was != Was::Inactive || self.newcomers.contains(&unit)
+        unit.was != UnitState::Inactive || self.newcomers.contains(&unit)
     }
 
     /// One unit that fails does not hold back the rest.
@@ -221,11 +221,12 @@ impl<'a> Converge<'a> {
             .iter()
             .zip(units.states(&names(&due))?)
             .filter(|(unit, now)| {
-                *now == Was::Inactive || (unit.was, *now) == (Was::Active, Was::Starting)
+                *now == UnitState::Inactive
+                    || (unit.was, *now) == (UnitState::Active, UnitState::Starting)
             });
         let failures = stopped.filter_map(|(unit, _)| {
             let error = units.start(&unit.name).err()?;
-            (unit.was == Was::Active).then(|| (unit.name.clone(), error))
+            (unit.was == UnitState::Active).then(|| (unit.name.clone(), error))
         });
         Ok(failures.collect())
     }

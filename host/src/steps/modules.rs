@@ -111,12 +111,12 @@ pub struct Modules<'a> {
 impl Modules<'_> {
     /// Reloads modules until they match `target`, and returns whether any was loaded. `make_way` is
     /// called first with the modules that are about to be unloaded.
-    pub fn bring_to(&self, target: &[Module], make_way: &MakeWay) -> Result<bool> {
+    pub fn bring_to(&self, target: &[Module], stop_holders: &MakeWay) -> Result<bool> {
         let was_interrupted = Path::new(DROP_IN).exists();
         if was_interrupted {
             udev::settle(self.programs);
         }
-        let reloaded = self.reload_until_right(target, make_way);
+        let reloaded = self.reload_until_right(target, stop_holders);
         let reloaded = reloaded.map(|now| now || was_interrupted);
         if let Ok(true) = reloaded {
             self.remove_extras(target);
@@ -156,7 +156,7 @@ impl Modules<'_> {
 
     /// Options that were given by hand are in no file, and show only once a reload has lost them.
     /// So each round adds the options that came out wrong in the one before.
-    fn reload_until_right(&self, target: &[Module], make_way: &MakeWay) -> Result<bool> {
+    fn reload_until_right(&self, target: &[Module], stop_holders: &MakeWay) -> Result<bool> {
         let mut to_load = target.to_vec();
         for Module { name, options } in &mut to_load {
             options.retain(|option, _| self.is_essential(name, option));
@@ -175,7 +175,7 @@ impl Modules<'_> {
                 return Ok(round > 0);
             }
             write_drop_in(&to_load);
-            let unloaded = self.unload_all(&wrong, make_way);
+            let unloaded = self.unload_all(&wrong, stop_holders);
             udev::settle(self.programs);
             // After a failed unload, what did go is loaded again with the right options.
             unloaded.and(to_load.iter().try_for_each(|module| self.load(module)))?;
@@ -183,13 +183,13 @@ impl Modules<'_> {
         Ok(true)
     }
 
-    fn unload_all(&self, roots: &[&String], make_way: &MakeWay) -> Result<()> {
+    fn unload_all(&self, roots: &[&String], stop_holders: &MakeWay) -> Result<()> {
         let leaving = with_dependants(roots.iter().copied());
         if !leaving.is_empty() {
-            make_way(&leaving)?;
+            stop_holders(&leaving)?;
         }
         // After an earlier round, systemd may only now be starting a unit that udev asked for.
-        let try_again = || _ = make_way(&leaving);
+        let try_again = || _ = stop_holders(&leaving);
         roots
             .iter()
             .try_for_each(|root| self.unload(root, try_again))

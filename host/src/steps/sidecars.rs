@@ -1,7 +1,7 @@
 //! Starting a sidecar, and waiting until it is ready.
 
 use anyhow::{Context, Result, bail, ensure};
-use gpuwarden_policy::lease::{Sidecar, Was};
+use gpuwarden_policy::lease::{Sidecar, UnitState};
 
 use super::units::Units;
 use crate::command::{Programs, retry};
@@ -29,13 +29,13 @@ pub fn start(programs: &Programs, sidecar: &Sidecar) -> Result<()> {
     let mut sidecar = sidecar.clone();
     match units.states(&[unit])?[0] {
         // Its ready message may have been rotated out of the journal long ago.
-        Was::Active => sidecar.ready_log = None,
+        UnitState::Active => sidecar.ready_log = None,
         _ => units.start(unit)?,
     }
     let is_ready = retry(programs.timeout, || match units.states(&[unit])?[0] {
-        Was::Active => require_ready(programs, &sidecar).map(|()| true),
-        Was::Starting => bail!("it is still starting"),
-        Was::Inactive => Ok(false),
+        UnitState::Active => require_ready(programs, &sidecar).map(|()| true),
+        UnitState::Starting => bail!("it is still starting"),
+        UnitState::Inactive => Ok(false),
     });
     let is_ready =
         is_ready.with_context(|| format!("{unit} was not ready after {}", programs.timeout))?;

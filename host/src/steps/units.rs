@@ -1,18 +1,18 @@
 //! systemd units.
 
 use anyhow::{Result, bail, ensure};
-use gpuwarden_policy::lease::Was;
+use gpuwarden_policy::lease::UnitState;
 use gpuwarden_policy::values::UnitName;
 
 use crate::command::Programs;
 
 pub struct Units<'a>(pub &'a Programs);
 
-fn classify(state: &str) -> Was {
+fn classify(state: &str) -> UnitState {
     match state {
-        "active" | "reloading" | "refreshing" => Was::Active,
-        "activating" => Was::Starting,
-        _ => Was::Inactive,
+        "active" | "reloading" | "refreshing" => UnitState::Active,
+        "activating" => UnitState::Starting,
+        _ => UnitState::Inactive,
     }
 }
 
@@ -36,7 +36,7 @@ impl Units<'_> {
         Ok(words)
     }
 
-    pub fn states(&self, units: &[&str]) -> Result<Vec<Was>> {
+    pub fn states(&self, units: &[&str]) -> Result<Vec<UnitState>> {
         Ok(self
             .words(units)?
             .iter()
@@ -45,7 +45,7 @@ impl Units<'_> {
     }
 
     pub fn is_running(&self, unit: &str) -> Result<bool> {
-        Ok(self.states(&[unit])? != [Was::Inactive])
+        Ok(self.states(&[unit])? != [UnitState::Inactive])
     }
 
     pub fn is_installed(&self, unit: &str) -> Result<bool> {
@@ -56,7 +56,7 @@ impl Units<'_> {
     pub fn running<'a>(&self, units: &[&'a str]) -> Result<Vec<&'a str>> {
         let all = units.iter().zip(self.words(units)?);
         let left =
-            all.filter(|(_, word)| classify(word) != Was::Inactive || word == "deactivating");
+            all.filter(|(_, word)| classify(word) != UnitState::Inactive || word == "deactivating");
         Ok(left.map(|(unit, _)| *unit).collect())
     }
 

@@ -3,7 +3,7 @@
 //! A fabric manager that restarts with no GPU reset in between can leave NVLS broken.
 
 use anyhow::{Result, ensure};
-use gpuwarden_policy::lease::strangers;
+use gpuwarden_policy::lease::remaining_holders;
 use gpuwarden_policy::module::{self, DRIVER};
 use gpuwarden_policy::units::Span;
 
@@ -31,7 +31,7 @@ impl Unloading<'_> {
 
     /// Stops `units` in reverse order. The fabric manager is left running if something else would
     /// block the unload anyway.
-    pub fn make_way(&self, units: &[&str]) -> Result<()> {
+    pub fn stop_holders(&self, units: &[&str]) -> Result<()> {
         let systemd = Units(self.programs);
         let manager = units.iter().position(|unit| *unit == FABRIC_MANAGER);
         let (early, late) = units.split_at(manager.map_or(0, |at| at + 1));
@@ -57,7 +57,7 @@ impl Unloading<'_> {
         let users = gpu_users::all();
         let is_leaving = |module: &str| self.modules.iter().any(|m| m == module);
         let in_the_way = |units: &[&str]| {
-            let mut found = strangers(&users, |user: &GpuUser| &user.origin, units);
+            let mut found = remaining_holders(&users, |user: &GpuUser| &user.origin, units);
             found.retain(|user| is_leaving(DRIVER) || user.modules.iter().any(|m| is_leaving(m)));
             found
         };

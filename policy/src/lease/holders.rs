@@ -55,7 +55,7 @@ fn unit_in(path: &str) -> Option<&str> {
 /// The processes that will still hold the driver after the `running` units are stopped. If one of
 /// those units has no visible holder, a process of unknown origin may be its container, and so is
 /// not counted.
-pub fn strangers<'a, Holder>(
+pub fn remaining_holders<'a, Holder>(
     holders: &'a [Holder],
     origin: impl Fn(&Holder) -> &Origin,
     running: &[&str],

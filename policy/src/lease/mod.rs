@@ -11,8 +11,8 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow, bail};
 pub use changes::{Changes, CommandPair, Sidecar};
-pub use holders::{Origin, strangers};
-pub use original::{Capability, DeviceFile, Driver, Original, Role, Unit, Was};
+pub use holders::{Origin, remaining_holders};
+pub use original::{Capability, DeviceFile, Driver, Original, Role, Unit, UnitState};
 pub use request::{Counters, Request, Share};
 use serde::{Deserialize, Serialize};
 

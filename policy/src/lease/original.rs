@@ -33,7 +33,7 @@ pub struct Original {
 pub struct Unit {
     pub name: UnitName,
     pub role: Role,
-    pub was: Was,
+    pub was: UnitState,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,7 +48,7 @@ pub enum Role {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Was {
+pub enum UnitState {
     Active,
     /// Also the state of a unit that crashes in a loop, which no restore can make active.
     Starting,

@@ -1,6 +1,6 @@
 //! Who keeps the driver loaded.
 
-use gpuwarden_policy::lease::{Origin, strangers};
+use gpuwarden_policy::lease::{Origin, remaining_holders};
 use gpuwarden_policy::module::{is_on_grace, pinned_by, renamed_driver};
 use proptest::prelude::*;
 
@@ -48,7 +48,7 @@ fn a_cgroup_tells_what_started_a_process() {
 #[test]
 fn a_container_is_excused_only_while_a_listed_unit_may_have_started_it() {
     let holders = [service("dcgm"), Origin::Unknown];
-    let among = |running: &[&str]| strangers(&holders, |origin| origin, running);
+    let among = |running: &[&str]| remaining_holders(&holders, |origin| origin, running);
     assert!(among(&["dcgm.service", "exporter.service"]).is_empty());
     assert_eq!(among(&["dcgm.service"]), [&Origin::Unknown]);
     assert_eq!(among(&["exporter.service"]), [&service("dcgm")]);
@@ -97,6 +97,6 @@ proptest! {
         below in prop::collection::vec("system\\.slice|dcgm\\.service|init\\.scope|[a-z:.]{1,8}", 0..4),
     ) {
         let holders = [Origin::of(&format!("0::/{top}/{}", below.join("/")), INIT)];
-        prop_assert_eq!(strangers(&holders, |origin| origin, &["dcgm.service"]).len(), 1);
+        prop_assert_eq!(remaining_holders(&holders, |origin| origin, &["dcgm.service"]).len(), 1);
     }
 }

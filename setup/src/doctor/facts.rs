@@ -9,7 +9,7 @@ use gpuwarden_fleet::scheduling::partition::Partition;
 use gpuwarden_host::slurm::conf::gres::Gres;
 use gpuwarden_host::slurm::conf::plugstack::{Entry, Flaw};
 use gpuwarden_host::slurm::conf::{Node, Release, Settings};
-use gpuwarden_host::trust::Opening;
+use gpuwarden_host::trust::WriteAccess;
 use gpuwarden_policy::machine::Hardware;
 use serde::{Deserialize, Serialize};
 
@@ -136,7 +136,7 @@ pub struct Access {
     /// The file, or a folder above it, that keeps users out.
     pub closed_at: Option<PathBuf>,
     /// How somebody other than root can change it.
-    pub opening: Option<Opening>,
+    pub opening: Option<WriteAccess>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -86,7 +86,7 @@ fn obstacles(case: &Case, gpus: &Gpus) -> Vec<Finding> {
             let is_explained = findings
                 .iter()
                 .any(|finding| finding.code == "autodetect-nvml");
-            findings.extend(strangers(case, holders, is_explained));
+            findings.extend(remaining_holders(case, holders, is_explained));
         }
         None => {
             let why = "other users' processes are hidden".to_owned();
@@ -148,7 +148,7 @@ fn slurm_settings(case: &Case) -> Vec<Finding> {
 
 /// The daemons that hold the driver now, and that the prolog would not stop. Jobs and the health
 /// check are in slurmd's unit, and end by themselves.
-fn strangers(case: &Case, holders: &[Holder], slurmd_is_explained: bool) -> Vec<Finding> {
+fn remaining_holders(case: &Case, holders: &[Holder], slurmd_is_explained: bool) -> Vec<Finding> {
     let settings = &case.config.settings;
     let stopped = settings.offered_constraints()[NVPERF].stop_units.clone();
     let listed = settings

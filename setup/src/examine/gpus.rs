@@ -34,7 +34,7 @@ fn hardware(host: &str) -> Result<Option<Hardware>> {
         return Ok(Some(known));
     }
     let output = child::start("hardware", &[], None)?.finish(PATIENCE, || false)?;
-    let answer = child::heard(&output.stdout).next();
+    let answer = child::parse_results(&output.stdout).next();
     answer.ok_or_else(|| anyhow::anyhow!("asking the driver for its GPUs {}", output.complaint()))
 }
 
@@ -83,7 +83,7 @@ fn libraries(config: &Config, plan: &Plan) -> Result<Vec<Library>> {
     let finish = |started: Result<(Part, Process)>| {
         let (part, process) = started?;
         let output = process.finish(PATIENCE, || false)?;
-        let trouble = child::heard(&output.stdout).last();
+        let trouble = child::parse_results(&output.stdout).last();
         let trouble = trouble.unwrap_or_else(|| Some(Cause::Crash(output.complaint())));
         Ok(Library { part, trouble })
     };

@@ -85,7 +85,7 @@ fn attempt(depth: Depth, deadline: Instant, give_up: &dyn Fn() -> bool) -> Resul
 fn understand(output: &Output, allowed: Duration) -> Reading {
     let mut reading = Reading::default();
     let (mut last, mut end) = (None, None);
-    for step in child::heard(&output.stdout) {
+    for step in child::parse_results(&output.stdout) {
         match step {
             Step::Calling(call, at) => last = Some((call, at)),
             Step::Driver(version) => reading.driver = Some(version),

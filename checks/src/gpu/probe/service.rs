@@ -12,7 +12,7 @@ use nvml_wrapper::error::NvmlError;
 use serde::{Deserialize, Serialize};
 
 use super::{queries, raw};
-use crate::gpu::{Call, Fabric, Gpu, Refusal, nvml};
+use crate::gpu::{Call, Fabric, Gpu, NvmlFailure, nvml};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
@@ -39,7 +39,7 @@ pub enum Step {
     Driver(String),
     /// A later reading of a GPU replaces an earlier one.
     Read(Box<Gpu>),
-    Refused(Refusal),
+    Refused(NvmlFailure),
     Done,
 }
 
@@ -147,7 +147,7 @@ impl Session {
         let name = format!("nvmlDeviceGet{name}");
         announce(self.began, &name, self.gpu.title(), false);
         let answer = query().map_err(|error| refusal(&name, error));
-        let note = |refusal: Refusal| {
+        let note = |refusal: NvmlFailure| {
             if !nvml::is_unsupported(refusal.code) {
                 self.gpu.refusals.push(refusal);
             }
@@ -156,8 +156,8 @@ impl Session {
     }
 }
 
-fn refusal(call: &str, error: NvmlError) -> Refusal {
-    Refusal {
+fn refusal(call: &str, error: NvmlError) -> NvmlFailure {
+    NvmlFailure {
         call: call.to_owned(),
         text: error.to_string(),
         code: match error {

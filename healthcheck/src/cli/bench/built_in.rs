@@ -12,7 +12,7 @@ use gpuwarden_policy::finding::{Finding, Verdict};
 use gpuwarden_policy::machine::per_gpu::Limits;
 use gpuwarden_policy::nccl::env::Env;
 
-use super::sheet::Sheet;
+use super::sheet::BenchOutput;
 
 pub struct BuiltIn<'a> {
     pub benchmark: &'a Benchmark<'a>,
@@ -25,7 +25,7 @@ impl BuiltIn<'_> {
         &mut self,
         index: usize,
         case: &Case,
-        sheet: &mut Sheet,
+        sheet: &mut BenchOutput,
     ) -> Result<(Vec<Finding>, Vec<Run>)> {
         let series = case.series()?;
         Ok(match case.test {
@@ -74,7 +74,7 @@ impl BuiltIn<'_> {
         index: usize,
         series: &Series,
         more: &Env,
-        sheet: &mut Sheet,
+        sheet: &mut BenchOutput,
     ) -> (Vec<Finding>, Vec<Run>) {
         let mut has_table = false;
         let show = |outcome: &Outcome| {

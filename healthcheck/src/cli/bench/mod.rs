@@ -21,7 +21,7 @@ use gpuwarden_policy::nccl::env::Env;
 use gpuwarden_policy::nccl::{Collective, env};
 use gpuwarden_policy::text::one_line;
 use gpuwarden_policy::units::Span;
-use sheet::Sheet;
+use sheet::BenchOutput;
 
 use super::{Global, Report};
 
@@ -66,7 +66,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     // idle.
     let checker = Checker::new(&config, &node);
     let must_claim = trust::is_root() && !is_in_job && preset.launcher.is_none();
-    let mut sheet = Sheet::new(global.format, cases.len());
+    let mut sheet = BenchOutput::new(global.format, cases.len());
     let claim = match must_claim
         .then(|| checker.claim(Check::Bandwidth, Mode::Look))
         .transpose()
@@ -116,7 +116,8 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     }
 }
 
-type Measure<'a> = dyn FnMut(usize, &Case, &mut Sheet) -> Result<(Vec<Finding>, Vec<Run>)> + 'a;
+type Measure<'a> =
+    dyn FnMut(usize, &Case, &mut BenchOutput) -> Result<(Vec<Finding>, Vec<Run>)> + 'a;
 
 /// The runs to make. The test and the size default to those of the profile's limit.
 fn cases(args: &Args, preset: &Preset, benchmark: &Benchmark) -> Result<Vec<Case>> {
@@ -227,7 +228,7 @@ fn launched(
     launch: &Launch,
     case: &Case,
     yields: bool,
-    sheet: &mut Sheet,
+    sheet: &mut BenchOutput,
 ) -> Result<(Vec<Finding>, Vec<Run>)> {
     let (collective, line) = command_line(launch, case)?;
     let mut gave_way = false;

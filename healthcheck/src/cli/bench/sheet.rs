@@ -2,26 +2,26 @@
 
 use anyhow::Result;
 use gpuwarden_bench::nccl_tests::Run;
-use gpuwarden_bench::workload::matrix::{Case, Ranked, crown};
+use gpuwarden_bench::workload::matrix::{Case, Ranked, mark_best};
 use gpuwarden_policy::finding::{Finding, Verdict};
 use gpuwarden_policy::text::one_line;
 use gpuwarden_policy::units::Size;
 
 use crate::cli::{Format, Report};
 
-pub struct Sheet {
+pub struct BenchOutput {
     report: Report,
     total: usize,
-    standings: Vec<Ranked>,
+    scores: Vec<Ranked>,
 }
 
-impl Sheet {
-    pub fn new(format: Format, total: usize) -> Sheet {
+impl BenchOutput {
+    pub fn new(format: Format, total: usize) -> BenchOutput {
         let report = Report::new(format).commented();
-        Sheet {
+        BenchOutput {
             report,
             total,
-            standings: Vec::new(),
+            scores: Vec::new(),
         }
     }
 
@@ -29,7 +29,7 @@ impl Sheet {
         if self.total > 1 {
             eprintln!(
                 "gpuwarden: run {} of {}: {}",
-                self.standings.len() + 1,
+                self.scores.len() + 1,
                 self.total,
                 one_line(&case.title(), 500)
             );
@@ -56,8 +56,7 @@ impl Sheet {
             }
             finding.subject = one_line(&(finding.subject.clone() + &case.label), 500);
         }
-        self.standings
-            .push(Ranked::new(case, &findings, runs.first()));
+        self.scores.push(Ranked::new(case, &findings, runs.first()));
         runs.iter()
             .try_for_each(|run| self.report.add_run(run, None))?;
         findings
@@ -67,10 +66,10 @@ impl Sheet {
 
     pub fn finish(mut self) -> Result<Verdict> {
         if self.total > 1 {
-            crown(&mut self.standings);
+            mark_best(&mut self.scores);
             self.report
                 .line("#\n# Comparison, by bus bandwidth at each run's largest size")?;
-            for standing in &self.standings {
+            for standing in &self.scores {
                 let figure = standing.busbw.zip(standing.size_bytes);
                 let figure =
                     figure.map(|(busbw, size)| format!("{busbw:8.2} GB/s at {}", Size(size)));
