@@ -101,10 +101,3 @@ pub fn enter_on(call: &str, gpu: Option<usize>) -> Answer<Arc<State>> {
     }
     Ok(state)
 }
-
-pub fn enter(call: &str) -> Answer<Arc<State>> {
-    enter_on(
-        call,
-        crate::driver::Context::of_thread().map(|context| context.gpu),
-    )
-}

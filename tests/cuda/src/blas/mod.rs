@@ -12,9 +12,10 @@ use gpuwarden_tests::c_functions;
 use gpuwarden_tests::sim::{Architecture, Flips};
 use matrix::{View, product, to_tf32};
 
+use crate::driver::enter;
 use crate::driver::{Clock, Context, Stream};
 use crate::handles::{CUstream, Registry, cublasHandle_t};
-use crate::node::{Answer, enter, require, state};
+use crate::node::{Answer, require, state};
 use crate::pointers::{get, put};
 
 const INVALID: u32 = STATUS_INVALID_VALUE;

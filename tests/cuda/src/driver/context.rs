@@ -10,7 +10,7 @@ use super::constants::*;
 use super::memory::Memory;
 use super::stream::{STREAMS, Stream};
 use crate::handles::CUstream;
-use crate::node::{Answer, enter, state};
+use crate::node::{Answer, enter_on, state};
 
 /// One for each visible device, or why `cuInit` failed. It does not try twice.
 pub static CONTEXTS: OnceLock<Answer<Vec<Context>>> = OnceLock::new();
@@ -97,4 +97,8 @@ impl Context {
         self.synchronize()?;
         self.memory.free(address)
     }
+}
+
+pub fn enter(call: &str) -> Answer<std::sync::Arc<gpuwarden_tests::sim::State>> {
+    enter_on(call, Context::of_thread().map(|context| context.gpu))
 }

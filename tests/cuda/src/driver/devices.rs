@@ -10,8 +10,9 @@ use gpuwarden_tests::sim::{Architecture, Client, State, loaded_driver};
 
 use super::constants::*;
 use super::context::{CONTEXTS, CURRENT, Context};
+use super::enter;
 use crate::handles::CUcontext;
-use crate::node::{Answer, enter, enter_on, require};
+use crate::node::{Answer, enter_on, require};
 use crate::pointers::{put, put_text};
 
 fn initialize(state: &State) -> Answer<Vec<Context>> {

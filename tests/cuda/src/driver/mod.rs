@@ -10,7 +10,7 @@ mod memory;
 mod pinned;
 mod stream;
 
-pub use context::Context;
+pub use context::{Context, enter};
 pub use errors::error_text;
 pub use stream::{Clock, Stream};
 

@@ -22,8 +22,9 @@ use errors::{cuda_failure, warn};
 use gpuwarden_tests::c_functions;
 
 use crate::driver::Context;
+use crate::driver::enter;
 use crate::handles::ncclComm_t;
-use crate::node::{Answer, enter};
+use crate::node::Answer;
 use crate::pointers::put;
 
 pub fn claims() -> Vec<String> {

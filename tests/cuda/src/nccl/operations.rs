@@ -12,8 +12,9 @@ use super::errors::warn;
 use super::exchange::Transfer;
 use super::group::{self, Operation};
 use super::reduce::element_size;
+use crate::driver::enter;
 use crate::handles::{CUstream, ncclComm_t};
-use crate::node::{Answer, enter};
+use crate::node::Answer;
 
 struct Call<'a> {
     name: &'a str,
