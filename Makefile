@@ -56,6 +56,7 @@ install-plugin:
 install-programs:
 	for name in $(PROGRAMS); do $(call put,755,$(BUILD)/$$name,bin/$$name) || exit; done
 	install -D -m 644 -t "$(ROOT)/share/gpuwarden" packaging/share/*
+	chmod 755 "$(ROOT)"/share/gpuwarden/notify-*
 
 install-tools: install-programs assets
 	install -D -m 755 -t "$(ROOT)/lib/gpuwarden" packaging/before-removal
@@ -144,7 +145,7 @@ hardware-test: all
 	install -D -t "$(TARGET)/hardware-test" "$(TARGET)/release/gpuwarden" "$(TARGET)/release/hardware-test"
 	@echo "Copy $(TARGET)/hardware-test to the machine, and run ./hardware-test in it."
 
-bench: bench-hooks bench-checks bench-judge bench-sweep bench-stragglers bench-report
+bench: bench-hooks bench-checks bench-judge bench-sweep bench-stragglers bench-report bench-trace
 
 bench-hooks: all
 	@packaging/install-deps cluster
@@ -169,3 +170,11 @@ bench-sweep:
 .PHONY: bench-stragglers
 bench-stragglers:
 	$(CARGO) bench --locked -p gpuwarden-fleet --bench stragglers
+
+# A fault trace in the format of InfiniteHBD-Trace, and the number of servers that it covers.
+TRACE ?= $(wildcard ../shared/corpus/traces/infinitehbd.json)
+TRACE_NODES ?= 400
+
+.PHONY: bench-trace
+bench-trace:
+	$(CARGO) bench --locked -p gpuwarden-policy --bench trace -- $(if $(TRACE),"$(abspath $(TRACE))" $(TRACE_NODES))

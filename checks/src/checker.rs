@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use gpuwarden_host::record::{Locked, State, Target};
 use gpuwarden_host::slurm::Slurm;
-use gpuwarden_host::{lease, log, node, record};
+use gpuwarden_host::{lease, log, node, notify, record};
 use gpuwarden_policy::config::{Config, DrainSettings};
 use gpuwarden_policy::finding::{Check, Finding, Verdict};
 use gpuwarden_policy::record::{Decision, Input, PassiveRun, Record};
@@ -98,6 +98,7 @@ impl<'a> Checker<'a> {
             .iter()
             .map(|check| check.source())
             .collect();
+        run.has_notifier = self.config.settings.notify.run.is_some();
         state.watch.memory = serde_json::to_value(memory).expect("it is plain data");
         run
     }
@@ -179,7 +180,7 @@ impl<'a> Checker<'a> {
         decision
     }
 
-    /// Stores the state, and exports it.
+    /// Stores the state, exports it, and has its new events sent.
     pub fn close(&self, mut locked: Locked) -> Record {
         locked.state.watch.leases = leases::names();
         let outcomes = [
@@ -190,6 +191,9 @@ impl<'a> Checker<'a> {
             .into_iter()
             .filter_map(Result::err)
             .for_each(log::error);
+        if notify::has_work(&self.config.settings, &locked.state.record) {
+            notify::start(&self.slurm.node).unwrap_or_else(log::error);
+        }
         locked.state.record
     }
 }

@@ -3,6 +3,7 @@
 
 pub mod active;
 pub mod bandwidth;
+pub mod bundle;
 pub mod checker;
 pub mod command;
 pub mod counters;
@@ -14,6 +15,7 @@ pub mod metrics;
 pub mod network;
 pub mod passive;
 pub mod registry;
+pub mod repair;
 pub mod schedule;
 pub mod stalled;
 pub mod training;

@@ -22,7 +22,12 @@ pub fn write_textfile(config: &Config, state: &State) -> Result<()> {
 pub fn of_node(config: &Config, state: &State) -> Vec<Point> {
     let (record, now) = (&state.record, node::now());
     let stalled = stalled::warnings(record, config, now);
-    let mut points = metrics::of_record(record, &config.settings.drain, &stalled, now);
+    let mut points = metrics::of_record(
+        record,
+        (&config.settings.drain, &config.settings.repair),
+        &stalled,
+        now,
+    );
     points.extend(
         state
             .watch

@@ -8,7 +8,7 @@ use gpuwarden_policy::record::{Decision, Fault, Input, Objection, Record};
 
 use crate::active::Mode;
 use crate::checker::Checker;
-use crate::schedule;
+use crate::{repair, schedule};
 
 pub enum Outcome {
     /// It is in service, and has no open fault.
@@ -19,6 +19,8 @@ pub enum Outcome {
 }
 
 pub fn run(checker: &Checker, force: bool) -> Result<Outcome> {
+    let _no_repair =
+        repair::lock()?.context("a repair is at work on the node; see `gpuwarden status`")?;
     let reason = own_reason(checker)?;
     // The record learns of a sweep's drain, or of a return by scontrol, only from Slurm.
     let mut before = record::read();

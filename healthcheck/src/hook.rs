@@ -10,17 +10,18 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use gpuwarden_checks::checker::{Checker, Round};
 use gpuwarden_checks::registry::SECTIONS;
-use gpuwarden_checks::{leases, schedule};
+use gpuwarden_checks::{leases, repair, schedule};
 use gpuwarden_host::record::Locked;
-use gpuwarden_host::{config, lease, lock, log, node, record, trust};
+use gpuwarden_host::{config, lease, lock, log, node, notify, record, trust};
 use gpuwarden_policy::finding::{Finding, Verdict};
+use gpuwarden_policy::record::Decision;
 
 use crate::detach;
 
 const DEADLINE: Duration = Duration::from_secs(50);
 
 /// Checks a node's GPUs, kernel log, network and host, benchmarks it when that is due and it is
-/// idle, and drains it if it fails. slurmd runs it as HealthCheckProgram, and it reports to syslog.
+/// idle, drains it if it fails, and repairs it where that is allowed. slurmd runs it as HealthCheckProgram, and it reports to syslog.
 #[derive(Parser)]
 #[command(name = "gpuwarden-healthcheck", version)]
 struct Args {
@@ -87,16 +88,22 @@ fn quick_part() -> Result<(Vec<Finding>, bool)> {
         return Ok((Vec::new(), false));
     };
     let Round {
-        findings, record, ..
+        findings,
+        record,
+        decision,
     } = checker.round(locked);
+    if matches!(decision, Decision::DryRun { .. }) {
+        repair::rehearse(&checker, &record);
+    }
     let is_due = |check: &schedule::Scheduled| check.is_due(&record).unwrap_or(true);
-    let more =
-        checker.next_look_in(&record).is_some() || schedule::all(&checker).iter().any(is_due);
+    let more = checker.next_look_in(&record).is_some()
+        || repair::is_wanted(&checker, &record)
+        || schedule::all(&checker).iter().any(is_due);
     Ok((findings, more))
 }
 
 fn slow_part(args: &Args, mut findings: Vec<Finding>) -> Result<Verdict> {
-    let Some(_only_one) = lock::try_named("health.lock")? else {
+    let Some(only_one) = lock::try_named("health.lock")? else {
         log::info("skipped: an earlier health check is still at work");
         return Ok(conclude(&findings));
     };
@@ -109,15 +116,38 @@ fn slow_part(args: &Args, mut findings: Vec<Finding>) -> Result<Verdict> {
         findings.retain(|finding| finding.event);
         findings.extend(round.findings);
     }
-    let passive = conclude(&findings);
-    if args.no_active_checks {
-        return Ok(passive);
+    let mut verdict = conclude(&findings);
+    if !args.no_active_checks {
+        // A repair comes first, since its retest gives the active checks new results.
+        repair_if_wanted(&checker);
+        let active = schedule::all(&checker);
+        verdict = active
+            .iter()
+            .map(|check| check.do_what_is_due())
+            .fold(verdict, Verdict::max);
+        let record = record::read().record;
+        if record.own_drain().is_some() && record.repair_status().is_none() {
+            repair_if_wanted(&checker);
+        }
     }
-    let active = schedule::all(&checker);
-    Ok(active
-        .iter()
-        .map(|check| check.do_what_is_due())
-        .fold(passive, Verdict::max))
+    drop(only_one);
+    if args.detached {
+        notify::outlast_sender(&config.settings);
+    }
+    Ok(verdict)
+}
+
+fn repair_if_wanted(checker: &Checker) {
+    let attempt = || match repair::lock()? {
+        Some(_lock) => repair::run(checker, false, &mut |_| {}).map(drop),
+        // An administrator's `repair` or `undrain` is at work.
+        None => Ok(()),
+    };
+    if repair::is_wanted(checker, &record::read().record)
+        && let Err(error) = attempt()
+    {
+        log::error(error.context("the repair is held up"));
+    }
 }
 
 /// slurmd logs the output of a health check that does not exit with 0.

@@ -12,5 +12,9 @@ pub const ALL: &[Service] = &[
     ("worker", gpuwarden_bench::worker::serve),
     ("pipeline", gpuwarden_fleet::pipeline::serve),
     ("benchmark", gpuwarden_checks::active::built_in::serve),
+    (
+        gpuwarden_host::notify::SERVICE,
+        gpuwarden_host::notify::serve,
+    ),
     ("trial", gpuwarden_fleet::sweeper::trial::serve),
 ];

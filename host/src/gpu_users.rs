@@ -1,6 +1,7 @@
 //! The processes that have the NVIDIA driver open, and so keep it loaded. That does not make a GPU
 //! busy: a monitor opens the same files as a CUDA program.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use gpuwarden_policy::lease::Origin;
@@ -13,6 +14,7 @@ use crate::node::{attribute, entries, last_name};
 pub struct GpuUser {
     pid: u32,
     pub name: String,
+    pub is_roots: bool,
     pub group: Option<u32>,
     pub origin: Origin,
     /// The kernel modules whose device files the process has open.
@@ -39,6 +41,7 @@ fn examine(process: &Path) -> Option<GpuUser> {
     let (start, fields) = stat.rsplit_once(')')?;
     Some(GpuUser {
         pid,
+        is_roots: process.metadata().ok()?.uid() == 0,
         name: one_line(start.split_once('(')?.1, 32),
         group: fields.split_whitespace().nth(2)?.parse().ok(),
         origin: Origin::of(

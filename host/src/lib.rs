@@ -11,6 +11,7 @@ pub mod lock;
 pub mod log;
 pub mod nics;
 pub mod node;
+pub mod notify;
 pub mod record;
 pub mod slurm;
 pub mod steps;

@@ -9,6 +9,29 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is drained; run `gpuwarden status` there"
 
+      - alert: GpuwardenNeedsPerson
+        expr: gpuwarden_stage_current{stage="needs-person"} == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} could not be repaired; run `gpuwarden status` there"
+
+      # A node that does not come back from its reboot exports nothing, so this looks at its last sample.
+      - alert: GpuwardenRepairStuck
+        expr: last_over_time(gpuwarden_stage_current{stage=~"repairing|retesting"}[1d]) == 1
+        for: 2h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has been {{ $labels.stage }} for two hours"
+
+      - alert: GpuwardenNotifierFails
+        expr: time() - gpuwarden_notify_waiting_since_timestamp_seconds > 1800
+        labels:
+          severity: warning
+        annotations:
+          summary: "notify.run fails on {{ $labels.instance }}; see `journalctl -t gpuwarden` there"
+
       - alert: GpuwardenDrainWithheld
         expr: gpuwarden_drain_withheld == 1
         for: 15m

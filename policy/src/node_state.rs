@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+pub use crate::repair_mark::REASON_PREFIX;
+use crate::repair_mark::{Mark, MarkStage, SLURMS_WORDS};
+
 /// For `sinfo --Format`. The reason is free text, so it comes last.
 pub const SINFO_FORMAT: &str = "NodeList:|,StateComplete:|,Reason:";
-
-/// A drain is ours when its reason starts with this.
-pub const REASON_PREFIX: &str = "gpuwarden:";
 
 pub type Cluster = BTreeMap<String, NodeState>;
 
@@ -46,6 +46,8 @@ pub struct NodeState {
     pub state: String,
     /// Slurm 24.11 keeps the reason after an undrain, so it counts only with the drain flag.
     reason: String,
+    /// The repair's mark in the reason, and the reason without it.
+    marked: Option<(Mark, String)>,
 }
 
 /// Every node in sinfo's output, by name.
@@ -67,6 +69,7 @@ impl NodeState {
         NodeState {
             state: state.to_lowercase(),
             reason: reason.to_owned(),
+            marked: Mark::split(reason),
         }
     }
 
@@ -120,9 +123,70 @@ impl NodeState {
         has_one.then_some(&self.reason)
     }
 
-    /// The drain reason, if gpuwarden drained the node.
+    /// The drain reason without a repair's mark, if gpuwarden drained the node.
     pub fn own_drain(&self) -> Option<&str> {
-        (self.has("drain") && self.reason.starts_with(REASON_PREFIX)).then_some(&self.reason)
+        match &self.marked {
+            // Before 23.11, a reboot that times out drops the drain flag and leaves the node down.
+            Some((mark, reason)) if mark.stage == MarkStage::Rebooting => {
+                self.reason().map(|_| &**reason)
+            }
+            Some((_, reason)) => self.has("drain").then_some(reason),
+            None => (self.has("drain") && self.reason.starts_with(REASON_PREFIX))
+                .then_some(&self.reason),
+        }
+    }
+
+    /// The node is drained, and a second reboot has left only [`SLURMS_WORDS`] of its reason.
+    pub fn has_lost_reason(&self) -> bool {
+        let is_slurms = |part: &str| SLURMS_WORDS.contains(&&*format!(" : {part}"));
+        self.has("drain") && self.reason.split(" : ").all(is_slurms)
+    }
+
+    /// The mark on our drain.
+    pub fn mark(&self) -> Option<&Mark> {
+        self.own_drain()
+            .and(self.marked.as_ref())
+            .map(|(mark, _)| mark)
+    }
+
+    /// A job is running, and not only ending.
+    pub fn has_running_job(&self) -> bool {
+        self.has("allocated") || self.has("mixed")
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.has("drain")
+    }
+
+    pub fn is_failed(&self) -> bool {
+        self.has("fail")
+    }
+
+    pub fn is_down(&self) -> bool {
+        self.has("down")
+    }
+
+    pub fn is_in_maintenance(&self) -> bool {
+        self.has("maintenance")
+    }
+
+    /// slurmd has reported less than slurm.conf promises, such as fewer GPUs.
+    pub fn is_invalid(&self) -> bool {
+        self.has("invalid_reg")
+    }
+
+    /// A reboot was asked for, and the node has not registered since.
+    pub fn is_rebooting(&self) -> bool {
+        self.has_reboot_pending() || self.has("reboot_issued")
+    }
+
+    /// As [`hands_off`](Self::hands_off), for a node that our own reboot may have left down or failed.
+    pub fn hands_off_after_reboot(&self) -> Option<String> {
+        let words = self.words().filter(|word| !["down", "fail"].contains(word));
+        let rest = Vec::from_iter(["drain"].into_iter().chain(words)).join("+");
+        NodeState::new(&rest, &self.reason)
+            .hands_off()
+            .and(self.hands_off())
     }
 
     /// The reason with which to put back a drain that was lifted for a retest. `None` if the node

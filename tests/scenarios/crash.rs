@@ -8,13 +8,12 @@ use std::collections::BTreeMap;
 use crate::constraints::EVERY_STEP;
 use crate::*;
 
-const STRACE: &str = "/usr/bin/strace -qq -o /run/trace -e signal=none";
+pub const STRACE: &str = "/usr/bin/strace -qq -o /run/trace -e signal=none";
 /// A `?` allows for a call that this architecture lacks.
 const EXTERNAL: &str = "?fork,?vfork,clone,?clone3,write,?rename,?renameat,renameat2,?unlink,unlinkat,\
                         setxattr,mknodat,?chown,fchownat,?chmod,fchmodat";
 const GONE_JOB: u32 = 900;
 
-/// Each step as a system call and its ordinal among those of its kind.
 fn steps(node: &Node, hook: &str, constraints: &str) -> Vec<(String, usize)> {
     let ran = node.run_hook(
         &format!("{STRACE} -e 'trace={EXTERNAL}'"),
@@ -23,6 +22,11 @@ fn steps(node: &Node, hook: &str, constraints: &str) -> Vec<(String, usize)> {
         constraints,
     );
     assert_eq!(ran.code, 0, "{}", ran.out);
+    steps_in(node)
+}
+
+/// Each step of the last trace, as a system call and its ordinal among those of its kind.
+pub fn steps_in(node: &Node) -> Vec<(String, usize)> {
     let mut counts = BTreeMap::<String, usize>::new();
     let step = |line: &str| {
         let call = line.split('(').next().unwrap().to_owned();

@@ -30,6 +30,7 @@ mod plain_hooks;
 mod record;
 mod recovery;
 mod reload;
+mod repair;
 mod script_faults;
 mod sidecars;
 mod simulator;

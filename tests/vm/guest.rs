@@ -132,6 +132,12 @@ impl Guest {
         self.write(&path, &serde_json::to_string(&state).unwrap());
     }
 
+    /// Runs a script that leads to a reboot, and waits for that.
+    pub fn await_reboot_after(&mut self, script: &str) {
+        self.order(script);
+        while self.answer() != "booted" {}
+    }
+
     /// No process gets to finish, and only the disk keeps its contents.
     pub fn reset(&mut self) {
         self.order("sync; echo b > /proc/sysrq-trigger");

@@ -4,6 +4,7 @@ mod guest;
 mod health;
 mod node;
 mod nvperf;
+mod repair;
 
 #[track_caller]
 fn has(text: impl AsRef<str>, part: &str) {

@@ -39,7 +39,9 @@ pub fn on_node(test: impl FnOnce(&mut Node)) {
     let mut node = spare.take().unwrap_or_else(Node::install);
     let before = node.condition();
     test(&mut node);
-    assert_eq!(node.state(), "idle");
+    // Slurm marks a node as not responding for a moment after an undrain.
+    assert_eq!(node.state().replace("+not_responding", ""), "idle");
+    node.wait_until_idle();
     assert_eq!(node.condition(), before);
     *spare = Some(node);
 }
@@ -183,6 +185,10 @@ impl Node {
 
     pub fn reboot(&mut self) {
         self.reset();
+        self.wait_for_slurm();
+    }
+
+    pub fn wait_for_slurm(&mut self) {
         self.wait_until("scontrol show slurmd &> /dev/null && sinfo &> /dev/null");
         self.wait_for_checks();
     }

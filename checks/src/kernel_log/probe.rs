@@ -7,6 +7,7 @@ use std::time::Duration;
 use gpuwarden_policy::finding::Finding;
 use rustix::fs::{Mode, OFlags};
 
+use super::kmsg::Record;
 use super::{Cursor, Reading, Settings};
 use crate::passive::Inputs;
 
@@ -18,14 +19,29 @@ const BUFFER: usize = 64 << 10;
 pub fn check(inputs: &Inputs, cursor: &mut Cursor) -> Vec<Finding> {
     let uptime = Duration::from_secs(rustix::system::sysinfo().uptime.unsigned_abs());
     let mut reading = Reading::new(inputs.config.get::<Settings>(), cursor, uptime);
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let opened = rustix::fs::open(KMSG, flags, Mode::empty()).map_err(io::Error::from);
-    let outcome = opened.and_then(|log| read(File::from(log), &mut reading));
+    let outcome = open().and_then(|log| read(log, &mut reading));
     reading.finish(
         outcome
             .err()
             .map(|error| format!("cannot read {KMSG}: {error}")),
     )
+}
+
+fn open() -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    Ok(rustix::fs::open(KMSG, flags, Mode::empty())?.into())
+}
+
+/// The kernel's own messages of this boot, as dmesg prints them, from up to `most_bytes` of its log.
+pub fn messages(most_bytes: u64) -> io::Result<String> {
+    let log = BufReader::with_capacity(BUFFER, Records(open()?)).take(most_bytes);
+    let mut text = String::new();
+    for line in log.split(b'\n') {
+        if let Some(record) = Record::parse(&line?).filter(|record| record.is_kernel) {
+            text += &format!("[{:.6}] {}\n", record.time.as_secs_f64(), record.message());
+        }
+    }
+    Ok(text)
 }
 
 fn read(log: impl Read, reading: &mut Reading) -> io::Result<()> {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use anyhow::{Result, ensure};
 use gpuwarden_policy::node_state::NodeState;
-use gpuwarden_policy::record::{self, Decision, Effects, Record, Scope};
+use gpuwarden_policy::record::{self, Decision, Effects, Record, RepairCall, Scope};
 
 use crate::episodes::{DAY, START};
 
@@ -82,6 +82,10 @@ impl Effects for View<'_> {
 
     fn undrain(&mut self) -> Result<()> {
         self.set(None)
+    }
+
+    fn repair(&mut self, _: &RepairCall) -> Result<()> {
+        unreachable!("the month has no repair")
     }
 
     fn back_off(&mut self, _: u32) -> bool {

@@ -17,8 +17,11 @@ const RAIL_ADVICE: Advice = Advice::hardware(
     After the repair, run `gpuwarden sweep --retest`.",
 );
 
-const SPEED_ADVICE: &str = "Run `gpuwarden check` on it. If that passes, look at its NICs, their firmware \
-    and GPUDirect. After the repair, run `gpuwarden sweep --retest`.";
+const SPEED_ADVICE: Advice = Advice::unknown(
+    Remedy::Reboot,
+    "Run `gpuwarden check` on it. If that passes, look at its NICs, their firmware \
+    and GPUDirect. After the repair, run `gpuwarden sweep --retest`.",
+);
 
 impl Graded<'_> {
     /// What went wrong, as a sentence.

@@ -6,6 +6,7 @@ use anyhow::Result;
 use gpuwarden_host::node;
 use gpuwarden_host::slurm::Slurm;
 use gpuwarden_policy::record::reason;
+use gpuwarden_policy::repair_mark::{Mark, MarkStage};
 use gpuwarden_policy::text::timestamp;
 
 use super::journal::{Journal, Request, SweepPlan};
@@ -63,7 +64,12 @@ pub fn head(sweeper: &Sweeper, archive: &Archive, request: Request) -> Result<Sw
     let mut nodes = request.scope.find(&programs)?;
     let mut drained = BTreeMap::new();
     if request.retest {
-        let ours = nodes.iter().filter(|node| node.state.hands_off().is_none());
+        // A node whose GPU is being reset, or which is about to reboot, can run no test.
+        let is_in_step =
+            |mark: &Mark| matches!(mark.stage, MarkStage::Repairing | MarkStage::Rebooting);
+        let ours = nodes.iter().filter(|node| {
+            node.state.hands_off().is_none() && !node.state.mark().is_some_and(is_in_step)
+        });
         drained.extend(
             ours.filter_map(|node| Some((node.name.clone(), node.state.own_drain()?.to_owned()))),
         );

@@ -5,12 +5,12 @@
 //! The node adds the drain to its own record at its next health check.
 
 use anyhow::Result;
-use gpuwarden_host::node;
 use gpuwarden_host::record::Target;
 use gpuwarden_host::slurm::Slurm;
+use gpuwarden_host::{log, node, notify};
 use gpuwarden_policy::config::Config;
 use gpuwarden_policy::finding::{Finding, Verdict};
-use gpuwarden_policy::record::{Decision, Fault, Input, Origin, Record, reason};
+use gpuwarden_policy::record::{Decision, Fault, Input, NotificationKind, Origin, Record, reason};
 
 use crate::sweep::Sweep;
 
@@ -107,7 +107,19 @@ pub fn drain(
         Input::Confirmed(Origin::Sweep, vec![found.clone()]),
     );
     Ok(match apply {
-        true => target.apply_unstored(&mut record, input).decision,
+        true => {
+            let decision = target.apply_unstored(&mut record, input).decision;
+            // The node itself tells of a drain, but never learns of one that was withheld.
+            for event in record
+                .outbox
+                .waiting
+                .iter()
+                .filter(|it| it.event == NotificationKind::Withheld)
+            {
+                notify::send(&config.settings, node, &record, event).unwrap_or_else(log::error);
+            }
+            decision
+        }
         false => target.preview(record, input),
     })
 }

@@ -1,6 +1,7 @@
 //! The `gpuwarden` command: a file for each subcommand.
 
 mod bench;
+mod bundle;
 mod calibrate;
 mod check;
 mod configuration;
@@ -14,6 +15,7 @@ mod kernel_log;
 mod leases;
 mod machines;
 mod metrics;
+mod repair;
 mod report;
 mod restore;
 mod snooze;
@@ -121,11 +123,19 @@ enum Command {
     /// Show whether and why this node is drained, its last results, and its leases
     #[command(after_help = EXIT_CODES)]
     Status(Here),
-    /// Show this node's faults, drains and returns, oldest first
+    /// Show this node's faults, drains, repairs and returns, oldest first
     History(history::Args),
     /// Check this node again, and return it to service if gpuwarden drained it and it passes
     #[command(after_help = EXIT_CODES)]
     Undrain(undrain::Args),
+    /// Show the next step of this node's repair, or take it
+    #[command(
+        after_help = "Exit codes: 0 in service, 1 a repair is due or under way, 2 the node needs a person, 3 error."
+    )]
+    Repair(repair::Args),
+    /// Write what a vendor's ticket needs about this node, and print a summary to paste
+    #[command(after_help = "Exit codes: 0, 1 if a part could not be collected, 3 error.")]
+    Bundle(bundle::Args),
     /// Keep a check from warning or draining for a time, on this node
     Snooze(snooze::Args),
     /// Print this node's metrics for Prometheus, or with --format influx for Telegraf
@@ -205,6 +215,8 @@ pub fn main() -> ExitCode {
         }
         Command::History(args) => history::run(args, &global),
         Command::Undrain(args) => undrain::run(args, &global),
+        Command::Repair(args) => repair::run(args, &global),
+        Command::Bundle(args) => bundle::run(args, &global),
         Command::Snooze(args) => snooze::run(args, &global),
         Command::Check(args) => check::run(args, &global),
         Command::Bench(args) => bench::run(args, &global),

@@ -5,11 +5,11 @@ use gpuwarden_checks::stalled;
 use gpuwarden_host::record::Target;
 use gpuwarden_host::slurm::Slurm;
 use gpuwarden_host::{lease, node, record, trust};
-use gpuwarden_policy::config::{DrainSettings, Settings};
+use gpuwarden_policy::config::{DrainSettings, RepairSettings, Settings};
 use gpuwarden_policy::finding::{Finding, Verdict};
 use gpuwarden_policy::node_state::NodeState;
-use gpuwarden_policy::record::{Record, Stage};
-use gpuwarden_policy::text::{ago, timestamp};
+use gpuwarden_policy::record::Record;
+use gpuwarden_policy::text::{ago, counted, timestamp};
 use serde_json::json;
 
 use super::{Global, Here, Report, history, leases};
@@ -59,6 +59,8 @@ pub fn run(here: &Here, global: &Global) -> Result<Verdict> {
         has_run: state.watch.leases.is_some(),
         stalled,
         policy: settings.drain,
+        repair: settings.repair,
+        has_notifier: settings.notify.run.is_some(),
         now: node::now(),
     };
     status.add_drain(&mut report)?;
@@ -74,6 +76,8 @@ struct Status {
     has_run: bool,
     stalled: Vec<Finding>,
     policy: DrainSettings,
+    repair: RepairSettings,
+    has_notifier: bool,
     now: u64,
 }
 
@@ -123,12 +127,24 @@ impl Status {
         })?;
         report.remark("drain", &drain, None)?;
         report.remark("stage", &self.record.stage(), None)?;
+        report.remark(
+            "needs_person",
+            &self.record.needs_person(&self.repair, &self.policy),
+            None,
+        )?;
+        let repair = json!({
+            "status": self.record.repair_status(),
+            "attempts": self.record.recent_attempts(&self.repair, self.now).len(),
+            "bundle": self.record.bundle(),
+        });
+        report.remark("repair", &repair, None)?;
+        self.add_unsent(report)?;
         report.declare("evidence");
         if let Some(decision) = self
             .record
             .waiting
             .as_ref()
-            .filter(|_| self.record.stage() != Stage::Drained)
+            .filter(|_| !self.record.stage().is_drained())
         {
             let finding = Finding::new("drain", Verdict::Warn, "not-drained", decision.to_string());
             report.add(finding.advise(
@@ -136,6 +152,27 @@ impl Status {
             ))?;
         }
         self.add_evidence(report)
+    }
+
+    fn add_unsent(&self, report: &mut Report) -> Result<()> {
+        /// Seconds. Before that, the notifier may just be at work.
+        const OVERDUE: u64 = 120;
+        let waiting = &self.record.outbox.waiting;
+        let Some(oldest) = waiting
+            .first()
+            .filter(|it| self.has_notifier && self.now >= it.time + OVERDUE)
+        else {
+            return Ok(());
+        };
+        let message = format!(
+            "the notifier has not taken {}, the oldest from {}",
+            counted(waiting.len(), "event"),
+            self.when(oldest.time)
+        );
+        let finding = Finding::new("gpuwarden", Verdict::Warn, "not-notified", message);
+        report.add(finding.advise(
+            "`journalctl -t gpuwarden` says why notify.run fails. Each health check tries again.",
+        ))
     }
 
     fn add_evidence(&self, report: &mut Report) -> Result<()> {

@@ -7,6 +7,7 @@
 mod capture;
 mod changing;
 mod converge;
+mod reset;
 
 use std::fs::File;
 use std::path::Path;
@@ -21,6 +22,7 @@ use gpuwarden_policy::job::Job;
 use gpuwarden_policy::lease::{CHECK, Changes, Lease, Ledger, Request, Sidecar};
 use gpuwarden_policy::paths::{self, LEDGER};
 use gpuwarden_policy::record::Input;
+pub use reset::reset_gpus;
 
 use crate::command::Programs;
 use crate::lock::NodeLock;
@@ -103,6 +105,14 @@ pub fn grant(_lock: &NodeLock, job: &Job, request: Request, settings: &Settings)
 /// No job of Slurm's has this id, so a lease of our own that is left behind is found stale.
 pub const OWN_JOB: u32 = 0;
 
+fn own_job() -> Result<Job> {
+    Job::from_env(|name| match name {
+        "SLURM_JOB_ID" => Some(OWN_JOB.to_string()),
+        "SLURM_JOB_USER" => Some("gpuwarden".to_owned()),
+        _ => None,
+    })
+}
+
 /// Starts the sidecars for a check. The caller then calls [`end`] and [`restore`], error or not.
 pub fn grant_own(lock: &NodeLock, wanted: &[Sidecar], settings: &Settings) -> Result<()> {
     let programs = Programs::new(&settings.paths, settings.nvperf.timeout);
@@ -110,14 +120,9 @@ pub fn grant_own(lock: &NodeLock, wanted: &[Sidecar], settings: &Settings) -> Re
     for sidecar in sidecars::installed(&programs, wanted)? {
         request.add_sidecar(&sidecar)?;
     }
-    let job = Job::from_env(|name| match name {
-        "SLURM_JOB_ID" => Some(OWN_JOB.to_string()),
-        "SLURM_JOB_USER" => Some("gpuwarden".to_owned()),
-        _ => None,
-    })?;
     match request.names.is_empty() {
         true => Ok(()),
-        false => grant(lock, &job, request, settings),
+        false => grant(lock, &own_job()?, request, settings),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use gpuwarden_policy::record::{Decision, Effects, Record, Scope, View};
+use gpuwarden_policy::record::{Decision, Effects, Record, RepairCall, Scope, View};
 
 use super::files::Files;
 use crate::log;
@@ -59,6 +59,14 @@ impl Effects for OnNode<'_> {
         self.note(self.slurm.undrain().inspect_err(|error| log::error(error)))
     }
 
+    fn repair(&mut self, call: &RepairCall) -> Result<()> {
+        self.note(
+            self.slurm
+                .repair(call)
+                .inspect_err(|error| log::error(error)),
+        )
+    }
+
     fn back_off(&mut self, attempt: u32) -> bool {
         let pause = Duration::from_millis(fastrand::u64(..u64::from(attempt) * 1500));
         let has_time = self
@@ -73,7 +81,7 @@ impl Effects for OnNode<'_> {
 
     fn report(&mut self, decision: &Decision) {
         match decision {
-            Decision::None => {}
+            Decision::None | Decision::Repair { .. } => {}
             Decision::AlreadyDrained { .. } => log::info(decision),
             _ => log::warning(decision),
         }

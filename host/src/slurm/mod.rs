@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 pub use commands::Commands;
 use gpuwarden_policy::job::{self, Listing};
 use gpuwarden_policy::node_state::{Cluster, NodeState, SINFO_FORMAT, parse_sinfo};
+use gpuwarden_policy::record::RepairCall;
 use gpuwarden_policy::units::Span;
 use gpuwarden_policy::values::Paths;
 
@@ -99,6 +100,18 @@ impl Slurm {
     /// Uses UNDRAIN, because RESUME would also return a down node to service.
     pub(crate) fn undrain(&self) -> Result<()> {
         self.update(&["state=undrain"])
+    }
+
+    pub(crate) fn repair(&self, call: &RepairCall) -> Result<()> {
+        match call {
+            RepairCall::Mark(reason) => self.drain(reason),
+            RepairCall::Hold(reason) => self.update(&["state=fail", &format!("reason={reason}")]),
+            RepairCall::Reboot => self
+                .programs
+                .run("scontrol", &["reboot", &self.node])
+                .map(drop),
+            RepairCall::Resume => self.update(&["state=resume"]),
+        }
     }
 
     fn update(&self, changes: &[&str]) -> Result<()> {

@@ -29,6 +29,39 @@ impl Gpus<'_> {
         lines.map(GpuSettings::parse).collect()
     }
 
+    /// The major number of the oldest GPU's compute capability, if the driver tells it.
+    pub fn generation(&self) -> Option<u32> {
+        let table = self.query("compute_cap").ok()?;
+        let major = |line: &str| line.trim().split('.').next()?.parse().ok();
+        table.lines().map(major).min()?
+    }
+
+    /// Resets the GPUs with these UUIDs one by one, or with none, all of them in one command.
+    pub fn reset(&self, uuids: &[String]) -> Result<()> {
+        let ids = uuids.iter().map(|uuid| Some(format!("--id={uuid}")));
+        for id in ids.chain(uuids.is_empty().then_some(None)) {
+            for option in ["--persistence-mode=0", "--gpu-reset"] {
+                self.0.run(
+                    "nvidia-smi",
+                    &Vec::from_iter(id.as_deref().into_iter().chain([option])),
+                )?;
+            }
+        }
+        // nvidia-smi's manual warns that a reset may not work, and tells its user to check.
+        for line in self
+            .query("uuid,ecc.errors.uncorrected.volatile.total")?
+            .lines()
+        {
+            let (uuid, errors) = line.split_once(", ").unwrap_or_default();
+            let was_reset = uuids.is_empty() || uuids.iter().any(|own| own == uuid);
+            ensure!(
+                !(was_reset && errors.trim().parse().is_ok_and(|errors: u64| errors > 0)),
+                "{uuid} shows uncorrectable ECC errors after its reset"
+            );
+        }
+        Ok(())
+    }
+
     pub fn are_on_grace(&self) -> Result<bool> {
         let can_ask = self.0.find("nvidia-smi").is_some();
         Ok(node::gpu_memory_is_system_memory()

@@ -13,7 +13,7 @@ use crate::command::{Programs, retry};
 use crate::gpu_users::{self, GpuUser};
 use crate::log;
 
-const FABRIC_MANAGER: &str = "nvidia-fabricmanager.service";
+pub const FABRIC_MANAGER: &str = "nvidia-fabricmanager.service";
 
 pub struct Unloading<'a> {
     pub programs: &'a Programs,

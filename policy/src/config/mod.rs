@@ -6,6 +6,7 @@ mod diagnosis;
 mod drain;
 mod glance;
 pub mod layers;
+mod repair;
 mod section;
 mod selector;
 mod source;
@@ -14,6 +15,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 pub use drain::{Budget, DrainSettings};
+pub use repair::{BundleSettings, NotifySettings, RepairSettings, RepairStep};
 pub use section::{Section, SectionKind};
 pub use selector::Selector;
 use serde::de::IgnoredAny;
@@ -74,6 +76,9 @@ pub struct Settings {
     #[serde(skip_serializing)]
     pub checks: Option<Vec<Check>>,
     pub drain: DrainSettings,
+    pub repair: RepairSettings,
+    pub notify: NotifySettings,
+    pub bundle: BundleSettings,
     #[serde(skip_serializing)]
     bandwidth: IgnoredAny,
     #[serde(skip_serializing)]

@@ -25,6 +25,9 @@ pub struct Changes {
     pub pause_dcgm: bool,
     pub puppet_marker: bool,
     pub sidecars: Vec<Sidecar>,
+    /// The holder resets GPUs, which lose their settings.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub resets_gpus: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,6 +81,7 @@ impl Changes {
         self.lock_clocks_mhz = other.lock_clocks_mhz.or(self.lock_clocks_mhz);
         add_new(&mut self.commands, &other.commands);
         self.profilers.extend(&other.profilers);
+        self.resets_gpus |= other.resets_gpus;
         self.pause_dcgm |= other.pause_dcgm;
         self.puppet_marker |= other.puppet_marker;
         add_new(&mut self.sidecars, &other.sidecars);

@@ -113,7 +113,7 @@ impl Original {
     }
 
     pub fn disturbs_driver(&self, changes: &Changes) -> bool {
-        self.modules.contains_key(DRIVER) || self.stops_a_service(changes)
+        self.modules.contains_key(DRIVER) || self.stops_a_service(changes) || changes.resets_gpus
     }
 
     pub fn disturbs_gpus(&self, changes: &Changes) -> bool {

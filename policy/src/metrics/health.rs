@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Point;
-use crate::config::DrainSettings;
+use crate::config::{DrainSettings, RepairSettings};
 use crate::finding::{Finding, Verdict};
 use crate::record::{Decision, Latest, Record, Stage};
 
 /// The metrics of the node's health record. `stalled` holds a warning for each stalled check.
 pub fn of_record(
     record: &Record,
-    settings: &DrainSettings,
+    (settings, repair): (&DrainSettings, &RepairSettings),
     stalled: &[Finding],
     now: u64,
 ) -> Vec<Point> {
@@ -23,6 +23,7 @@ pub fn of_record(
     points.extend(findings().filter_map(bandwidth));
     points.extend(open_faults(record));
     points.push(drain(record, settings, now));
+    points.extend(repairs(record, (settings, repair), now));
     let snoozes = record.snoozes.iter().filter(|snooze| now < snooze.until);
     points.extend(snoozes.map(|snooze| {
         let point = Point::new("snooze").label("what", &snooze.what);
@@ -133,7 +134,7 @@ fn open_faults(record: &Record) -> Vec<Point> {
 }
 
 fn drain(record: &Record, settings: &DrainSettings, now: u64) -> Point {
-    let (is_held, ours) = (record.stage() == Stage::Drained, record.own_drain());
+    let (is_held, ours) = (record.stage().is_drained(), record.own_drain());
     let pending =
         |is: fn(&Decision) -> bool| f64::from(!is_held && record.waiting.as_ref().is_some_and(is));
     Point::new("drain")
@@ -167,6 +168,42 @@ fn drain(record: &Record, settings: &DrainSettings, now: u64) -> Point {
             "The node's drains within drain.repeat_window.",
             record.drains_in(settings.repeat_window, now) as f64,
         )
+}
+
+fn repairs(
+    record: &Record,
+    (drain, repair): (&DrainSettings, &RepairSettings),
+    now: u64,
+) -> Vec<Point> {
+    let stage = |stage: Stage| {
+        let point = Point::new("stage").label("stage", stage.name());
+        point.field(
+            "current",
+            "1 for the stage that the node is in.",
+            f64::from(stage == record.stage()),
+        )
+    };
+    let mut points = Vec::from(Stage::ALL.map(stage));
+    points.push(
+        Point::new("repair")
+            .field(
+                "needs_person",
+                "1 while the node stays drained until somebody acts.",
+                f64::from(record.needs_person(repair, drain)),
+            )
+            .field(
+                "attempts",
+                "The resets and reboots that count against repair.max_attempts.",
+                record.recent_attempts(repair, now).len() as f64,
+            ),
+    );
+    let oldest = record.outbox.waiting.first().map(|it| it.time as f64);
+    points.push(Point::new("notify").field(
+        "waiting_since_timestamp_seconds",
+        "The time of the oldest event that the notifier has not taken.",
+        oldest,
+    ));
+    points
 }
 
 pub fn of_leases(leases: &[Vec<String>]) -> Vec<Point> {

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow};
 
-use super::action::{Action, Scope, View};
+use super::action::{Action, RepairCall, Scope, View};
 use super::decision::Decision;
 use super::input::Input;
 use super::step::step;
@@ -19,6 +19,7 @@ pub trait Effects {
     fn ask(&mut self, scope: Scope) -> View;
     fn drain(&mut self, reason: &str) -> Result<()>;
     fn undrain(&mut self) -> Result<()>;
+    fn repair(&mut self, call: &RepairCall) -> Result<()>;
     /// Waits a random time, longer with each attempt. False if there is no time for another.
     fn back_off(&mut self, attempt: u32) -> bool;
     fn report(&mut self, decision: &Decision);
@@ -49,6 +50,7 @@ pub fn apply(
                 }
                 Action::Drain { reason, .. } => effects.drain(&reason),
                 Action::Undrain => effects.undrain(),
+                Action::Repair(call) => effects.repair(&call),
                 Action::BackOff => {
                     attempt += 1;
                     let goes_on = attempt < ATTEMPTS && effects.back_off(attempt);
@@ -86,7 +88,9 @@ pub fn preview(
             Some(Action::Ask(scope)) => (input, slurm) = (Input::Answer, ask(scope)),
             Some(Action::Drain { reason, budget }) => return Decision::Drain { reason, budget },
             Some(Action::Report(decision)) => return decision,
-            Some(Action::Undrain | Action::BackOff) | None => return Decision::None,
+            Some(Action::Undrain | Action::Repair(_) | Action::BackOff) | None => {
+                return Decision::None;
+            }
         }
     }
 }

@@ -37,6 +37,29 @@ pub enum Decision {
     Undrain {
         reason: String,
     },
+    /// The repair's next piece of work. Its outcome is the next input.
+    Repair {
+        work: Work,
+    },
+}
+
+/// Work that takes too long to be done while the record is locked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Work {
+    /// Run the passive checks, and find out which steps are possible.
+    Examine,
+    Bundle {
+        with_bug_report: bool,
+    },
+    /// Reset the GPUs with these UUIDs, or all if there is none.
+    Reset {
+        gpus: Vec<String>,
+    },
+    /// Give the notifier a moment, since the record may not outlast the reboot, then examine.
+    PrepareReboot,
+    Retest,
+    PairTest,
 }
 
 impl fmt::Display for Decision {
@@ -49,6 +72,15 @@ impl fmt::Display for Decision {
             }
             Decision::AlreadyDrained { reason } => format!("already drained: {reason}"),
             Decision::Undrain { reason } => format!("undrained; the reason was: {reason}"),
+            Decision::Repair { work } => match work {
+                Work::Examine => "looking at the node".to_owned(),
+                Work::Bundle { .. } => "writing a bundle".to_owned(),
+                Work::Reset { gpus } if gpus.is_empty() => "resetting every GPU".to_owned(),
+                Work::Reset { gpus } => format!("resetting {}", gpus.join(", ")),
+                Work::PrepareReboot => "asking Slurm for a reboot".to_owned(),
+                Work::Retest => "retesting the node".to_owned(),
+                Work::PairTest => "testing the node with a partner".to_owned(),
+            },
             Decision::HandsOff { reason, because } => {
                 format!("left alone because {because}; would drain: {reason}")
             }

@@ -1,7 +1,7 @@
 //! What an administrator is told about a node's state in Slurm, and what to do next.
 
-use super::Record;
 use super::undrain::AutoUndrain;
+use super::{Record, Stage};
 use crate::config::DrainSettings;
 use crate::finding::{Finding, Remedy, Verdict};
 use crate::node_state::NodeState;
@@ -46,8 +46,30 @@ impl Record {
         }
     }
 
+    fn step_for_person(&self) -> String {
+        let bundle = self
+            .bundle()
+            .map(|path| format!(" For a ticket, send {path}."));
+        let command = if self.has_failed_sweep() {
+            "sweep --retest"
+        } else {
+            "undrain"
+        };
+        format!(
+            "Put the fault right, then run `gpuwarden {command}`.{}",
+            bundle.unwrap_or_default()
+        )
+    }
+
     fn next_step(&self, settings: &DrainSettings) -> String {
-        if self.has_failed_sweep() {
+        if let Some(status) = self.repair_status() {
+            return match self.stage() {
+                Stage::NeedsPerson => format!("{status}. {}", self.step_for_person()),
+                _ => format!(
+                    "{status}. It returns by itself if it passes, and `gpuwarden repair` shows the next step."
+                ),
+            };
+        } else if self.has_failed_sweep() {
             return "It failed a sweep. Put the fault right, then run `gpuwarden sweep --retest`."
                 .into();
         }

@@ -40,6 +40,12 @@ pub enum EventKind {
     Rebooted,
     /// Another GPU has taken its place.
     Replaced,
+    /// A reset or a reboot has begun.
+    Repair,
+    /// It did not cure the fault.
+    RepairFailed,
+    /// gpuwarden can do no more, and the node needs a person.
+    Handover,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,6 +69,9 @@ impl EventKind {
             EventKind::Snoozed => "snoozed",
             EventKind::Rebooted => "rebooted",
             EventKind::Replaced => "replaced",
+            EventKind::Repair => "repair",
+            EventKind::RepairFailed => "repair-failed",
+            EventKind::Handover => "handover",
         }
     }
 }

@@ -41,6 +41,8 @@ pub enum Origin {
     /// A job's settings could not be taken back.
     Restore,
     Sweep,
+    /// A warning that a reset is due, which `repair.reset_pending` has made a fault.
+    PendingReset,
     /// Slurm has a drain of ours, and the record of it is lost.
     Unknown,
 }
@@ -101,6 +103,13 @@ impl Fault {
         self.sighting == Sighting::Confirmed
             || self.finding.event
             || (self.finding.hard && self.unbroken_since.is_some())
+    }
+
+    /// False for a fault that its check has not confirmed since the last reset or reboot.
+    pub(super) fn still_stands(&self) -> bool {
+        self.finding.event
+            || !matches!(self.origin, Origin::Passive | Origin::Active)
+            || (self.has_lasted && self.unbroken_since.is_some())
     }
 
     pub(super) fn lacks_remedy(&self) -> bool {

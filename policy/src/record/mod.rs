@@ -7,12 +7,17 @@ mod action;
 mod apply;
 mod decision;
 mod describe;
+mod drain;
 mod events;
 mod fault;
+mod follow;
 mod input;
+mod outbox;
 pub mod reason;
+mod repair;
 mod results;
 mod retest;
+mod sightings;
 mod snooze;
 mod step;
 mod undrain;
@@ -20,12 +25,14 @@ pub mod version_1;
 
 use std::collections::BTreeMap;
 
-pub use action::{Action, Scope, View};
+pub use action::{Action, RepairCall, Scope, View};
 pub use apply::{Effects, apply, preview, refreshed};
-pub use decision::Decision;
+pub use decision::{Decision, Work};
 pub use events::{Event, EventKind};
 pub use fault::{Fault, Origin};
 pub use input::{Input, PassiveRun};
+pub use outbox::{Notification, NotificationKind, Outbox};
+pub use repair::{Attempt, Facts, Outcome, Plan, Repairs, Turn};
 pub use results::{Latest, Stall};
 pub use retest::Loan;
 use serde::{Deserialize, Serialize};
@@ -84,6 +91,8 @@ pub struct Record {
     pub has_returned: bool,
     /// Oldest first.
     pub events: Vec<Event>,
+    pub repairs: Repairs,
+    pub outbox: Outbox,
     /// The present input is an administrator's `undrain`, and nothing objects to it.
     #[serde(skip)]
     is_undrain_wanted: bool,
@@ -122,7 +131,7 @@ struct DrainRequest {
     /// Slurm has taken it, and only the second count is missing.
     is_accepted: bool,
     is_stepping_back: bool,
-    /// Those that the reason names or counts.
+    /// The one that the reason names, then those that it counts.
     faults: Vec<fault::Key>,
 }
 
@@ -133,6 +142,37 @@ pub enum Stage {
     /// It has an open fault, which is not confirmed yet or whose drain has to wait.
     Suspect,
     Drained,
+    /// It is being reset or rebooted.
+    Repairing,
+    Retesting,
+    NeedsPerson,
+}
+
+impl Stage {
+    pub const ALL: [Stage; 6] = [
+        Stage::InService,
+        Stage::Suspect,
+        Stage::Drained,
+        Stage::Repairing,
+        Stage::Retesting,
+        Stage::NeedsPerson,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Stage::InService => "in-service",
+            Stage::Suspect => "suspect",
+            Stage::Drained => "drained",
+            Stage::Repairing => "repairing",
+            Stage::Retesting => "retesting",
+            Stage::NeedsPerson => "needs-person",
+        }
+    }
+
+    /// gpuwarden holds the node drained.
+    pub fn is_drained(self) -> bool {
+        !matches!(self, Stage::InService | Stage::Suspect)
+    }
 }
 
 impl Record {
@@ -141,7 +181,7 @@ impl Record {
     pub fn stage(&self) -> Stage {
         let is_accepted = matches!(&self.request, Some(Request::Drain(it)) if it.is_accepted);
         if is_accepted || self.own_drain().is_some() {
-            Stage::Drained
+            self.repair_stage()
         } else if self.open_faults().next().is_some() {
             Stage::Suspect
         } else {

@@ -32,7 +32,11 @@ pub fn of(fault: &Fault, others: usize) -> String {
     };
     let start = format!("{REASON_PREFIX} {mark} {fact}");
     // scontrol strips a closing double quote, and we must recognise our reason when we read it.
-    (one_line(&start, LONGEST - end.chars().count()) + &end).replace('"', "'")
+    // Braces belong to a repair's mark.
+    (one_line(&start, LONGEST - end.chars().count()) + &end)
+        .replace('"', "'")
+        .replace('{', "(")
+        .replace('}', ")")
 }
 
 /// No check on the node itself can show that a sweep's fault is gone.

@@ -162,7 +162,8 @@ impl Record {
     }
 
     pub(super) fn may_return(&self, context: &Context) -> bool {
-        let has_passed = self.auto_undrain(context.settings) == AutoUndrain::After { passes: 0 };
+        let has_passed = self.auto_undrain(context.settings) == AutoUndrain::After { passes: 0 }
+            && !self.is_held_by_repair();
         (has_passed || self.is_undrain_wanted)
             && context.is_restored
             && self.open_faults().next().is_none()
@@ -174,6 +175,7 @@ impl Record {
             Some(Request::Undrain {
                 by_administrator: true,
             }) => "by gpuwarden undrain",
+            _ if self.is_held_by_repair() => "after a repair and a retest",
             _ => "by itself (drain.auto_undrain)",
         };
         let reason = self
@@ -193,6 +195,7 @@ impl Record {
 
     /// The node is in service again. That closes the faults that its reason told of.
     pub(super) fn note_return(&mut self, how: &str, now: u64) {
+        let finding = self.main_finding();
         // One incident leaves several faults on a GPU, not all in the same run.
         let shown = self.open_faults().filter(|fault| fault.is_shown);
         let shown_gpus: Vec<String> = shown
@@ -220,8 +223,11 @@ impl Record {
                 }
             }
         }
-        Event::new(now, EventKind::Returned, format!("back in service, {how}"))
-            .add_to(&mut self.events);
+        self.announce(
+            Event::new(now, EventKind::Returned, format!("back in service, {how}")),
+            finding,
+        );
+        self.end_repair();
         (self.drain, self.has_returned) = (None, true);
         self.drop_closed_faults();
     }

@@ -162,7 +162,7 @@ fn add_hold(record: &mut Record, hold: Hold, boot: &Boot) {
                 had_reboot_pending: false,
             });
         }
-        None if is_ours => record.adopt(&hold.reason, hold.since),
+        None if is_ours => record.adopt(&hold.reason, hold.since, None),
         None => {}
     }
 }

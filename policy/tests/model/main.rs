@@ -4,6 +4,7 @@
 //! `tests/plant-faults` shows that this notices faults in `step`.
 
 mod oracle;
+mod repair;
 mod world;
 
 use std::collections::BTreeMap;

@@ -5,7 +5,12 @@ use proptest::prelude::*;
 use crate::node::{Node, bad, good, node};
 
 fn samples(node: &Node) -> Vec<String> {
-    let text = prometheus(&of_record(&node.record, &node.settings, &[], node.now));
+    let text = prometheus(&of_record(
+        &node.record,
+        (&node.settings, &Default::default()),
+        &[],
+        node.now,
+    ));
     text.lines()
         .filter_map(|l| l.strip_prefix("gpuwarden_"))
         .map(str::to_owned)

@@ -5,7 +5,7 @@ use gpuwarden_policy::config::DrainSettings;
 use gpuwarden_policy::finding::{Advice, Finding, Remedy, Verdict};
 use gpuwarden_policy::node_state::{Cluster, NodeState};
 use gpuwarden_policy::record::{
-    Context, Decision, Effects, Input, PassiveRun, Record, Scope, Snooze, View, apply,
+    Context, Decision, Effects, Input, PassiveRun, Record, RepairCall, Scope, Snooze, View, apply,
 };
 
 #[derive(Default)]
@@ -60,6 +60,26 @@ impl Effects for Table {
 
     fn undrain(&mut self) -> Result<()> {
         self.call().map(|()| self.set("n1", "idle", "none"))
+    }
+
+    fn repair(&mut self, call: &RepairCall) -> Result<()> {
+        self.call()?;
+        let (state, reason) = (
+            self.nodes["n1"].state.clone(),
+            self.reason().unwrap_or_default(),
+        );
+        let base = state.replace("+drain", "").replace("+fail", "");
+        match call {
+            RepairCall::Mark(reason) => self.set("n1", &(base + "+drain"), reason),
+            RepairCall::Hold(reason) => self.set("n1", &(base + "+fail"), reason),
+            RepairCall::Reboot => self.set(
+                "n1",
+                &(state + "+reboot_issued"),
+                &(reason + " : reboot issued"),
+            ),
+            RepairCall::Resume => self.set("n1", "idle", "none"),
+        }
+        Ok(())
     }
 
     fn back_off(&mut self, _: u32) -> bool {

@@ -100,6 +100,11 @@ fn defaults(config: &Config, written: &Table) -> Result<Table> {
     table["bandwidth"]["size"] = bandwidth::Settings::default().size.written().into();
     table["sweep"]["rail_size"] = sweep::Settings::default().rail_size.written().into();
     table["drain"]["max_nodes"] = "5%, at least 3".into();
+    table["repair"]["max_nodes"] = "2%".into();
+    table["bundle"]["max_size"] = Settings::default().bundle.max_size.written().into();
+    if let Some(repair) = table["repair"].as_table_mut() {
+        repair.insert("common_cause".into(), "1%, at least 3".into());
+    }
 
     let mut commands = Table::new();
     for (name, command) in &config.get::<command::Settings>().0 {

@@ -12,6 +12,7 @@ mod own;
 mod plugin;
 mod prolog;
 mod reload;
+mod repair;
 pub mod script;
 mod sweeps;
 
@@ -42,6 +43,7 @@ pub fn judge(facts: &Facts, config: &Config) -> Vec<Finding> {
             health::judge,
             features::judge,
             reload::judge,
+            repair::judge,
             sweeps::judge,
         ];
         findings.extend(parts.iter().flat_map(|part| part(&case)));

@@ -52,7 +52,7 @@ impl NvmlFiles {
     }
 }
 
-fn is_held(gpu: usize) -> bool {
+pub(super) fn is_held(gpu: usize) -> bool {
     let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
     let mut pids = processes.filter_map(|process| process.file_name().to_str()?.parse().ok());
     pids.any(|pid| has_open(pid, gpu))

@@ -36,6 +36,8 @@ pub struct Health {
     pub model: Option<String>,
     pub correctable: EccCount,
     pub uncorrectable: EccCount,
+    /// A reset or a boot finds another uncorrectable error.
+    pub has_bad_memory: bool,
     pub remapped_rows: u32,
     /// A row is waiting to be remapped, or before Ampere a page to be retired.
     pub repair_pending: bool,

@@ -102,6 +102,9 @@ pub fn add_device(path: &str, mode: u32) -> Result<()> {
 pub fn boot(state: &mut State) -> Result<()> {
     state.reset_gpus();
     state.dcgm_paused = false;
+    for health in &mut state.health {
+        health.uncorrectable.add(health.has_bad_memory.into());
+    }
     // A test may have taken some out.
     (0..state.health.len()).for_each(|index| _ = fs::remove_dir_all(slot(state, index)));
     for (path, value) in [
@@ -160,6 +163,9 @@ pub fn add_devices(state: &State) -> Result<()> {
         for (name, value) in [("vendor", "10de"), ("device", &device), ("class", "030200")] {
             write(slot(state, index).join(name), format!("0x{value}\n"))?;
         }
+    }
+    if !state.is_card(0) {
+        fs::create_dir_all("/proc/driver/nvidia-nvswitch/devices/0000:05:00.0")?;
     }
     add_device("/dev/nvidiactl", 0o666)?;
     add_device("/dev/nvidia-modeset", 0o660)?;

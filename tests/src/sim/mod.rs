@@ -5,6 +5,7 @@
 
 pub mod abi;
 mod abyss;
+mod bug_report;
 mod clients;
 mod compute;
 mod devices;
@@ -19,6 +20,7 @@ mod nccl_tests;
 mod nvidia_smi;
 mod profiling;
 mod recording;
+mod reset;
 pub mod routes;
 mod state;
 mod systemctl;
@@ -50,6 +52,7 @@ const TOOLS: &[(&str, Tool)] = &[
     ("/usr/bin/nvidia-modprobe", modprobe::nvidia_modprobe),
     ("/usr/bin/systemctl", systemctl::main),
     ("/usr/bin/nvidia-smi", nvidia_smi::main),
+    ("/usr/bin/nvidia-bug-report.sh", bug_report::main),
     ("/usr/bin/journalctl", systemctl::journalctl),
     ("/usr/bin/dcgmi", profiling::dcgmi),
     ("/usr/bin/ncu", profiling::ncu),

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{State, modprobe, with_state};
+use super::{Architecture, State, modprobe, reset, with_state};
 
 pub fn main(args: &[&str]) -> Result<u8> {
     let options: Vec<(&str, &str)> = args
@@ -21,6 +21,12 @@ pub fn main(args: &[&str]) -> Result<u8> {
         };
         let chosen: Vec<usize> = (0..state.gpus.len()).filter(is_chosen).collect();
         ensure!(!chosen.is_empty(), "No devices were found");
+        if args == ["-q", "-x"] {
+            print!("{}", describe(state));
+            return Ok(0);
+        } else if args.contains(&"--gpu-reset") {
+            return reset::main(state, &chosen);
+        }
         for index in chosen {
             for (name, value) in &options {
                 match *name {
@@ -38,6 +44,38 @@ pub fn main(args: &[&str]) -> Result<u8> {
     })
 }
 
+/// The elements of `-q -x` that identify a GPU, nested as in recordings of driver 580.
+pub(super) fn describe(state: &State) -> String {
+    let gpu = |index: usize| {
+        let (identity, model, module) = (state.identity(index), state.model_of(index), index + 1);
+        let process = |pid| {
+            let name = std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
+            format!(
+                "<process_info>\n<pid>{pid}</pid>\n<process_name>{}</process_name>\n</process_info>\n",
+                name.trim()
+            )
+        };
+        let processes: String = super::Client::Direct
+            .all_on(index)
+            .into_iter()
+            .map(process)
+            .collect();
+        format!(
+            "<gpu id=\"0000{}.0\">\n<product_name>{model}</product_name>\n<serial>165000000010{index}</serial>\n\
+             <uuid>{}</uuid>\n<vbios_version>96.00.74.00.01</vbios_version>\n\
+             <board_part_number>692-2G520-0200-000</board_part_number>\n<platformInfo>\n\
+             <chassis_serial_number>N/A</chassis_serial_number>\n<slot_number>N/A</slot_number>\n\
+             <tray_index>N/A</tray_index>\n<module_id>{module}</module_id>\n</platformInfo>\n\
+             <processes>\n{processes}</processes>\n</gpu>\n",
+            identity.address, identity.uuid
+        )
+    };
+    let gpus: String = (0..state.gpus.len()).map(gpu).collect();
+    format!(
+        "<?xml version=\"1.0\" ?>\n<!DOCTYPE nvidia_smi_log SYSTEM \"nvsmi_device_v13.dtd\">\n<nvidia_smi_log>\n{gpus}</nvidia_smi_log>\n"
+    )
+}
+
 fn field(state: &State, index: usize, name: &str) -> Result<String> {
     let gpu = &state.gpus[index];
     let either = |on: bool, yes: &str, no: &str| if on { yes } else { no }.to_owned();
@@ -50,6 +88,18 @@ fn field(state: &State, index: usize, name: &str) -> Result<String> {
         "power.limit" => format!("{:.2}", gpu.power_limit),
         "clocks.applications.memory" => gpu.application_clocks.0.to_string(),
         "clocks.applications.graphics" => gpu.application_clocks.1.to_string(),
+        "compute_cap" => match state.architecture(index) {
+            Architecture::Volta => "7.0",
+            Architecture::Turing => "7.5",
+            Architecture::Ampere => "8.0",
+            Architecture::Ada | Architecture::Consumer => "8.9",
+            Architecture::Hopper => "9.0",
+            Architecture::Blackwell => "10.0",
+        }
+        .to_owned(),
+        "ecc.errors.uncorrected.volatile.total" => {
+            state.health[index].uncorrectable.volatile.to_string()
+        }
         "fabric.state" => either(state.fabric_is_ready(), "Completed", "In Progress"),
         "fabric.status" => either(state.fabric_is_ready(), "Success", "[N/A]"),
         _ => bail!("Field \"{name}\" is not a valid field to query."),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Pairs;
+use super::{Pairs, Release};
 
 /// Keys and words match in any letter case, as they do for Slurm.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -70,6 +70,12 @@ impl Settings {
     /// `300` or `300 sec`.
     pub fn seconds(&self, key: &str) -> Option<u64> {
         self.get(key)?.split_whitespace().next()?.parse().ok()
+    }
+
+    /// Before 23.11 a reboot that outlasts `ResumeTimeout` drops the drain, and with
+    /// `ReturnToService=2` the node then takes jobs as soon as it registers.
+    pub fn slow_reboot_returns_node(&self, release: Option<Release>) -> bool {
+        release.is_none_or(|release| release < Release(23, 11)) && self.has("ReturnToService", "2")
     }
 
     /// A `Key=value` line with the key's present items, plus those of `wanted` that are missing.

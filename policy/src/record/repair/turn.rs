@@ -1,0 +1,330 @@
+//! A turn's dealings with Slurm: the mark in the reason, the reboot and the return.
+
+use super::advance::{Next, Situation};
+use super::ladder::name_of;
+use super::{Attempt, Phase, Plan, Progress, TurnState, limits};
+use crate::config::{RepairSettings, RepairStep};
+use crate::node_state::{Cluster, NodeState};
+use crate::record::events::{Event, EventKind};
+use crate::record::{Action, Context, Decision, Origin, Record, RepairCall, Request, Scope, Work};
+use crate::repair_mark::{Mark, MarkStage, short_boot_id};
+
+const MOST_INCIDENTS: usize = 50;
+
+/// No mark is believed beyond this many attempts.
+const MOST_RECOVERED: u32 = 1000;
+
+fn ask_for(work: Work) -> Vec<Action> {
+    vec![Action::Report(Decision::Repair { work })]
+}
+
+impl Record {
+    pub(super) fn phase(&self) -> Option<&Phase> {
+        self.repairs
+            .progress
+            .as_ref()
+            .map(|progress| &progress.phase)
+    }
+
+    pub(super) fn progress(&mut self) -> &mut Progress {
+        self.repairs
+            .progress
+            .as_mut()
+            .expect("a repair is under way")
+    }
+
+    pub(in crate::record) fn is_turn(&self) -> bool {
+        self.repairs.turn.is_some()
+    }
+
+    pub(in crate::record) fn end_turn(&mut self) {
+        self.repairs.turn = None;
+    }
+
+    /// `None` if the input is no turn, or repair has nothing to do with the node.
+    pub(in crate::record) fn decide_repair(
+        &mut self,
+        state: &NodeState,
+        cluster: Option<&Cluster>,
+        context: &Context,
+    ) -> Option<Vec<Action>> {
+        let turn = self.repairs.turn.clone()?;
+        let at = Situation {
+            turn: &turn,
+            state,
+            cluster,
+            context,
+        };
+        // A pair test that was killed has left the node in its reservation. The next one cleans up.
+        let is_lent = self.phase()
+            == Some(&Phase::Retesting {
+                is_in_pair_test: true,
+            });
+        if state.own_drain().is_none() {
+            return match is_lent {
+                true => Some(ask_for(Work::PairTest)),
+                false => self.drain_for_pending_reset(&at),
+            };
+        } else if is_lent && state.is_in_maintenance() {
+            return Some(ask_for(Work::PairTest));
+        } else if !turn.settings.is_on(context.settings) {
+            if !state.is_rebooting() && state.mark().is_none() {
+                self.repairs.progress = None;
+            }
+            return Some(self.write_mark(None, state).unwrap_or_default());
+        }
+        self.take_up(&turn, context);
+        let mut next = Next::Again;
+        while next == Next::Again {
+            next = self.advance(&at);
+        }
+        // Neither a reset nor a person's call depends on the mark, and a return removes it.
+        let is_handover = matches!(
+            self.phase(),
+            Some(Phase::NeedsPerson { is_told: false, .. })
+        );
+        let needs_mark =
+            !is_handover && !matches!(next, Next::Work(Work::Reset { .. }) | Next::Return);
+        let mark = self.mark(&turn.settings, context);
+        if needs_mark && let Some(mut actions) = self.write_mark(mark, state) {
+            actions.extend((next == Next::StepBack).then_some(Action::BackOff));
+            return Some(actions);
+        }
+        Some(self.actions_for(next, state))
+    }
+
+    fn actions_for(&mut self, next: Next, state: &NodeState) -> Vec<Action> {
+        match next {
+            Next::Nothing | Next::Again | Next::StepBack => Vec::new(),
+            Next::AskForCluster | Next::Recount => vec![Action::Ask(Scope::Cluster)],
+            Next::Work(work) => {
+                match work {
+                    Work::Bundle { .. } => self.progress().bundle_tries -= 1,
+                    Work::PairTest => {
+                        self.progress().phase = Phase::Retesting {
+                            is_in_pair_test: true,
+                        }
+                    }
+                    _ => {}
+                }
+                ask_for(work)
+            }
+            Next::Reboot => self.call(RepairCall::Reboot),
+            Next::Return => {
+                self.request = Some(Request::Undrain {
+                    by_administrator: false,
+                });
+                match state.is_down() || state.is_failed() {
+                    true => vec![Action::Repair(RepairCall::Resume)],
+                    false => vec![Action::Undrain],
+                }
+            }
+        }
+    }
+
+    /// A call that Slurm has taken without effect is not repeated within the turn.
+    fn call(&mut self, call: RepairCall) -> Vec<Action> {
+        let turn = self.repairs.turn.as_mut();
+        let last = turn.and_then(|turn| turn.last_call.replace(call.clone()));
+        Vec::from_iter((last.as_ref() != Some(&call)).then_some(Action::Repair(call)))
+    }
+
+    /// `None` if Slurm has that mark already, or the reason must be left alone.
+    fn write_mark(&mut self, mark: Option<Mark>, state: &NodeState) -> Option<Vec<Action>> {
+        let is_held =
+            mark.is_some() && matches!(self.phase(), Some(Phase::Rebooting { is_held: true, .. }));
+        let has_flag = if is_held {
+            state.is_failed()
+        } else {
+            state.is_drained()
+        };
+        if (state.mark() == mark.as_ref() && has_flag)
+            || state.is_rebooting()
+            || state.unknown_word().is_some()
+        {
+            return None;
+        }
+        let (own, whole) = (&self.drain.as_ref()?.reason, state.own_drain()?);
+        let appended = whole.strip_prefix(own)?;
+        let reason = mark.map_or_else(|| whole.to_owned(), |mark| mark.around(own, appended));
+        Some(self.call(if is_held {
+            RepairCall::Hold(reason)
+        } else {
+            RepairCall::Mark(reason)
+        }))
+    }
+
+    pub(super) fn mark(&self, settings: &RepairSettings, context: &Context) -> Option<Mark> {
+        let (progress, attempts) = (
+            self.repairs.progress.as_ref()?,
+            self.recent_attempts(settings, context.now),
+        );
+        Some(Mark {
+            stage: match progress.phase {
+                Phase::Waiting => MarkStage::Waiting,
+                Phase::Starting { .. } | Phase::Resetting { .. } => MarkStage::Repairing,
+                Phase::Rebooting { .. } => MarkStage::Rebooting,
+                Phase::Retesting { .. } => MarkStage::Retesting,
+                Phase::NeedsPerson { .. } => MarkStage::NeedsPerson,
+            },
+            fault: progress.fault.clone(),
+            drained_at: self.drain.as_ref()?.since,
+            attempts: attempts.len() as u32,
+            first_attempt_at: attempts.first().map_or(0, |attempt| attempt.time),
+            boot: short_boot_id(context.boot_id),
+        })
+    }
+
+    /// Begins the repair of a new drain, or takes up a node again at an administrator's command.
+    fn take_up(&mut self, turn: &TurnState, context: &Context) {
+        if self.repairs.progress.is_none() {
+            let finding = self.main_finding();
+            let since = self.drain.as_ref().map_or(context.now, |drain| drain.since);
+            let is_fault = self
+                .evidence()
+                .any(|fault| fault.origin != Origin::PendingReset);
+            let incidents = &mut self.repairs.incidents;
+            if is_fault && incidents.iter().all(|(time, _)| *time != since) {
+                incidents.push((since, finding.as_ref().and_then(|it| it.gpu.clone())));
+                incidents.drain(..incidents.len().saturating_sub(MOST_INCIDENTS));
+            }
+            let fault = finding.map_or("drain:no-record".to_owned(), |it| name_of(&it));
+            self.repairs.progress = Some(Progress::new(Phase::Waiting, fault, context.now));
+        }
+        let Some(facts) = turn
+            .facts
+            .as_ref()
+            .filter(|_| turn.by_administrator && turn.last_call.is_none())
+        else {
+            return;
+        };
+        let has_step = !matches!(
+            self.plan(&turn.settings, facts, context.now),
+            Plan::Person(_) | Plan::NoRemedy(_)
+        );
+        if has_step && matches!(self.phase(), Some(Phase::NeedsPerson { is_told: true, .. })) {
+            self.progress().enter(Phase::Waiting, context.now);
+        }
+    }
+
+    /// An idle node is drained for a pending remap only if its reset can follow at once.
+    fn drain_for_pending_reset(&mut self, at: &Situation) -> Option<Vec<Action>> {
+        let (settings, context) = (&at.turn.settings, at.context);
+        let is_due = settings.reset_pending
+            && settings.is_on(context.settings)
+            && settings.allows(RepairStep::Reset)
+            && self.pending_resets().next().is_some()
+            && self.open_faults().next().is_none()
+            && self.recent_attempts(settings, context.now).len()
+                < settings.max_attempts.get() as usize;
+        if !is_due || at.state.is_busy() || at.state.hands_off().is_some() {
+            return None;
+        }
+        let Some(cluster) = at.cluster else {
+            return Some(vec![Action::Ask(Scope::Cluster)]);
+        };
+        let drains = cluster.values().filter_map(NodeState::own_drain).count();
+        if drains >= context.settings.max_nodes.of(cluster.len())
+            || limits::no_place(cluster, context.node, settings).is_some()
+        {
+            return None;
+        }
+        match &at.turn.facts {
+            None => return Some(ask_for(Work::Examine)),
+            Some(facts) if facts.obstacle.is_none() && facts.no_reset.is_none() => {
+                self.open_pending_resets(context)
+            }
+            Some(_) => {}
+        }
+        None
+    }
+
+    /// Slurm has carried out a turn's call.
+    pub(in crate::record) fn after_repair_call(&mut self, now: u64) -> Vec<Action> {
+        match self
+            .repairs
+            .turn
+            .as_ref()
+            .and_then(|turn| turn.last_call.as_ref())
+        {
+            None => Vec::new(),
+            Some(RepairCall::Reboot) => {
+                self.note_reboot_asked(now);
+                Vec::new()
+            }
+            Some(_) => vec![Action::Ask(Scope::Node)],
+        }
+    }
+
+    pub(in crate::record) fn note_refused_call(&mut self, why: &str) {
+        if self.is_turn()
+            && let Some(progress) = &mut self.repairs.progress
+        {
+            progress.obstacle = Some(why.to_owned());
+        }
+    }
+
+    /// Rebuilds a repair from its mark, on a node that has lost its record.
+    pub(in crate::record) fn recover_repair(&mut self, mark: &Mark, context: &Context) {
+        let (now, has_rebooted) = (context.now, mark.boot != short_boot_id(context.boot_id));
+        // A reset may have begun since the mark was written, and have crashed the node.
+        let count =
+            mark.attempts.min(MOST_RECOVERED) + u32::from(mark.stage == MarkStage::Repairing);
+        // Only the first one's time is known. Taking the others for new errs towards calling a person.
+        let attempt = |number: u32| Attempt {
+            time: if number == 0 && mark.attempts > 0 {
+                mark.first_attempt_at
+            } else {
+                now.max(mark.drained_at)
+            },
+            step: RepairStep::Reboot,
+            fault: mark.fault.clone(),
+            gpu: None,
+        };
+        if self.repairs.attempts.len() < count as usize {
+            self.repairs.attempts = (0..count).map(attempt).collect();
+        }
+        let mut progress = Progress::new(Phase::Waiting, mark.fault.clone(), now);
+        progress.has_rebooted = matches!(mark.stage, MarkStage::Rebooting | MarkStage::Retesting);
+        if mark.stage == MarkStage::NeedsPerson {
+            let because = "it was handed over before it lost its record".to_owned();
+            progress.phase = Phase::NeedsPerson {
+                because,
+                is_told: true,
+                may_return_by_itself: false,
+            };
+        }
+        self.repairs.progress = Some(progress);
+        if has_rebooted && mark.stage != MarkStage::NeedsPerson {
+            for fault in self
+                .faults
+                .iter_mut()
+                .filter(|fault| fault.origin == Origin::Unknown)
+            {
+                fault.close("the node has rebooted", now, &mut self.events);
+            }
+            self.begin_retest(now);
+        }
+    }
+
+    /// Somebody has put a reason of their own in the place of ours.
+    pub(in crate::record) fn stop_repair(&mut self, their_reason: &str, now: u64) {
+        if self
+            .phase()
+            .is_some_and(|phase| !matches!(phase, Phase::NeedsPerson { is_told: true, .. }))
+        {
+            let text = format!(
+                "the repair has stopped, as somebody else now holds the node: {their_reason}"
+            );
+            self.announce(
+                Event::new(now, EventKind::Handover, text),
+                self.main_finding(),
+            );
+        }
+        self.repairs.progress = None;
+    }
+
+    pub(in crate::record) fn end_repair(&mut self) {
+        self.repairs.progress = None;
+    }
+}
