@@ -42,8 +42,21 @@ pub fn classify(sweep: &mut Sweep, configs: Configs) -> Result<()> {
         else {
             continue;
         };
-        let found =
-            stand_in(sweep, &node).classify(found, &configs(&node)?.settings.drain, node::now());
+        let (record, settings) = (stand_in(sweep, &node), configs(&node)?.settings.drain);
+        let classify = |found| record.classify(found, &settings, node::now());
+        // A node that has fallen from its own past may be near the limit too, which may be a failure.
+        let is_near = found
+            .measured
+            .is_some_and(|it| Some(it.busbw) < it.warn_below);
+        let near_limit = (found.code == "fell" && is_near).then(|| {
+            classify(Finding {
+                code: "near-limit".into(),
+                ..found.clone()
+            })
+        });
+        let found = near_limit
+            .filter(|it| it.verdict == Verdict::Fail)
+            .unwrap_or_else(|| classify(found));
         // A snoozed failure becomes a warning, since a skip would mean that the node was not tested.
         let members = sweep
             .members

@@ -107,12 +107,23 @@ fn promotions<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Selector>, D::E
 pub enum Budget {
     Nodes(usize),
     Percent(f64),
-    /// 5% of the cluster, but at least three nodes.
+    /// 5% of the cluster, but at least three nodes. See also [`Budget::after`].
     #[default]
     Standard,
 }
 
 impl Budget {
+    /// The budget for a fault that has lasted this many seconds. Nodes that wait for parts can fill
+    /// the standard budget for weeks, so it doubles once people have had time to stop a false alarm.
+    pub fn after(self, seconds: u64, cluster_size: usize) -> usize {
+        match self {
+            Budget::Standard if seconds >= 6 * 3600 => {
+                Budget::Percent(10.0).of(cluster_size).max(3)
+            }
+            _ => self.of(cluster_size),
+        }
+    }
+
     pub fn of(self, cluster_size: usize) -> usize {
         match self {
             Budget::Nodes(nodes) => nodes,

@@ -168,11 +168,11 @@ impl Record {
         if is_soft && scope == Scope::Node {
             return vec![Action::Ask(Scope::Cluster)];
         }
-        let may_be_shared = fault.finding.cause == Cause::Peer
-            && context.now.saturating_sub(fault.first_seen) < WAIT_FOR_PEER;
+        let age = context.now.saturating_sub(fault.first_seen);
+        let may_be_shared = fault.finding.cause == Cause::Peer && age < WAIT_FOR_PEER;
         let request = DrainRequest {
             reason,
-            budget: is_soft.then(|| context.settings.max_nodes.of(cluster.len())),
+            budget: is_soft.then(|| context.settings.max_nodes.after(age, cluster.len())),
             shared_reason: (is_soft && may_be_shared).then(|| reason::of(fault, 0)),
             had_reboot_pending: state.has_reboot_pending(),
             ..DrainRequest::default()

@@ -4,6 +4,8 @@ mod budget;
 mod history;
 mod metrics;
 mod node;
+mod repair;
+mod returns;
 mod rules;
 mod stalled;
 

@@ -148,17 +148,17 @@ fn a_node_whose_slurmd_is_about_to_register_is_drained() {
     let cluster = with_power_control();
     let node = cluster.node(1);
     node.ok("kill -KILL $(cat /run/slurmd.pid)");
+    node.ok("scontrol update nodename=n1 state=power_down_force");
+    wait_for("it to be off", || node.state().contains("powered_down"));
+    node.ok("scontrol update nodename=n1 state=power_up");
+    drains_in(node, "powering_up");
+
     cluster.stop_controller();
     cluster
         .controller
         .ok("rm -f $(sed -n 's/^StateSaveLocation=//p' /etc/slurm/slurm.conf)/node_state*");
     cluster.start_controller();
     drains_in(node, "unknown");
-
-    node.ok("scontrol update nodename=n1 state=power_down_force");
-    wait_for("it to be off", || node.state().contains("powered_down"));
-    node.ok("scontrol update nodename=n1 state=power_up");
-    drains_in(node, "powering_up");
 }
 
 #[test]

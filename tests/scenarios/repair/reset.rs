@@ -160,9 +160,8 @@ fn each_generation_is_reset_by_its_own_rules() {
         ("NVIDIA A100-SXM4-80GB", true, Some(switch), all),
         ("Tesla V100-SXM2-32GB", true, None, all),
     ] {
-        let node = cluster.node(1);
-        node.ok("rm -rf /var/lib/gpuwarden/* /run/gpuwarden-public /var/events; : > /dev/kmsg");
-        node.sim(|state| state.model = model.into());
+        let node = rebuild(&cluster, 1, |state| state.model = model.into());
+        node.ok("rm -rf /var/lib/gpuwarden/* /var/events");
         node.ok(&format!(
             "systemctl {} nvidia-fabricmanager",
             if has_manager { "start" } else { "stop" }

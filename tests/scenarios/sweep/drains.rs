@@ -45,10 +45,6 @@ fn a_sweeps_warning_drains_if_the_site_makes_it_a_failure() {
         (login.sh("gpuwarden sweep --apply").code, drained(&cluster)),
         (1, "".into())
     );
-    eprintln!(
-        "{}",
-        login.sh("gpuwarden sweep --format json | head -c 1500").out
-    );
     login.write(
         "/etc/gpuwarden/conf.d/strict.toml",
         "drain.fail_on = ['bandwidth:near-limit']",

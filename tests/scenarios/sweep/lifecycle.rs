@@ -142,12 +142,17 @@ fn a_node_that_goes_down_during_its_retest_does_not_come_back_by_itself() {
     login.ok("scontrol update nodename=n1 state=down reason='Not responding'");
     end(&cluster, "TERM", &pid);
     let state = || login.ok("sinfo -h -p gpu -n n1 -O 'StateComplete:|,Reason:'");
-    // Slurm 26.05 shows it as idle by now, and earlier releases as down.
+    // Later releases than 22.05 may show it as idle by now, and then there is no reason to keep.
     has(state(), "+drain");
+    let kept = if state().starts_with("down") {
+        "; "
+    } else {
+        ""
+    };
     node.reboot();
     wait_for("ReturnToService", || state().starts_with("idle"));
     has(state(), "+drain");
-    has(state(), "; gpuwarden: sweep: slow");
+    has(state(), &format!("{kept}gpuwarden: sweep: slow"));
 }
 
 #[test]

@@ -16,7 +16,7 @@ impl World {
 
     pub(super) fn go_on_booting(&mut self) {
         match self.power {
-            Power::On => return,
+            Power::On => (),
             Power::Told => {
                 self.cure(RepairStep::Reboot);
                 self.power = Power::Off;
