@@ -88,10 +88,9 @@ test-build:
 SCENARIOS = GPUWARDEN_BUILD="$(TARGET)/debug" $(CARGO) $(AS_ROOT) test --locked --workspace --test scenarios -- --test-threads=$(THREADS)
 
 test: test-build
-	$(CARGO) test --locked --workspace --exclude gpuwarden-tests
-	$(CARGO) test --locked --workspace --test layout
+	$(CARGO) test --locked --workspace
 ifneq ($(wildcard ../shared/corpus),)
-	$(CARGO) test --locked --workspace --exclude gpuwarden-tests --test corpus -- --ignored
+	$(CARGO) test --locked --workspace --test corpus -- --ignored
 	$(SCENARIOS) --ignored recordings::
 else
 	@echo "Not run: the tests on real nccl-tests logs and on recordings of real GPUs, which need ../shared/corpus"

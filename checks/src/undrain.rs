@@ -90,7 +90,7 @@ pub fn look(checker: &Checker, state: &mut State, active: Vec<Finding>) -> Vec<F
 /// `None` if the node is in service.
 fn own_reason(checker: &Checker) -> Result<Option<String>> {
     let state = checker.slurm.state().context("nothing was changed")?;
-    if let Some(because) = state.hands_off() {
+    if let Some(because) = record::read().record.hands_off(&state) {
         bail!("the node is left alone because {because}; use scontrol to change its state");
     }
     Ok(state.own_drain().map(str::to_owned))

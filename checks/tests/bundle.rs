@@ -47,6 +47,7 @@ fn secrets_and_users_names_go() {
     for line in [
         "BOOT_IMAGE=/vmlinuz rd.iscsi.password=SECRET ro",
         "HF_TOKEN: SECRET",
+        "[1.0] NVRM: API mismatch: the client 'SECRET' (pid 77)",
         "root=https://user:SECRET@images/root",
         "            Name                          : /opt/SECRET/python",
         "<process_name>SECRET</process_name>",

@@ -137,6 +137,14 @@ fn without_private_words(mut event: Event) -> Event {
             .map(|it| format!("{}:{}", it.check, it.code))
             .unwrap_or_default();
     }
+    event.text = scrub::text(&event.text).trim_end().to_owned();
+    if let Some(fault) = event
+        .fault
+        .as_mut()
+        .filter(|it| scrub::has_private_subject(&it.check, &it.code))
+    {
+        fault.subject.clear();
+    }
     event
 }
 

@@ -119,7 +119,8 @@ pub fn keep(
         };
         total += old.metadata().map_or(0, |found| found.len());
         let is_draft = !rest.ends_with(ENDING) && node::last_name(old).starts_with('.');
-        if *old != path && (is_draft || (total > settings.max_size.0 && rest.ends_with(ENDING))) {
+        let is_in_use = *old == path || record.bundles().iter().any(|own| old == Path::new(own));
+        if !is_in_use && (is_draft || (total > settings.max_size.0 && rest.ends_with(ENDING))) {
             store::remove(old)?;
         }
     }

@@ -26,11 +26,12 @@ static OF_HARDWARE: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// In each, the first group stays and the rest of the match goes.
-static PRIVATE: LazyLock<[Regex; 6]> = LazyLock::new(|| {
+static PRIVATE: LazyLock<[Regex; 7]> = LazyLock::new(|| {
     [
         // A process's name in an Xid. It may hold a comma, and is at most 15 bytes long.
         r"(\bname=)(?:.{0,15},|.*)",
         r"(<process_name>).*",
+        r"(\bclient ').{0,15}'",
         r"^( {8,}Name +: ).*",
         r"(/(?:home|users|scratch)/)\S+",
         r#"(?i-u:([a-z_.-]*(?:password|passwd|secret|token|credential|_key|-key|apikey)[a-z_.-]*"? *[=:] *))\S.*"#,
@@ -60,7 +61,15 @@ pub fn text(text: &str) -> String {
 
 /// Whether the words of such a finding may come from a site's program, or name a user or a job.
 pub fn may_be_private(check: &str, code: &str) -> bool {
-    check == Check::Command.name() || check == lease::CHECK || PRIVATE_CODES.contains(&code)
+    check == Check::Command.name()
+        || has_private_subject(check, code)
+        || check == lease::CHECK
+        || PRIVATE_CODES.contains(&code)
+}
+
+/// The host check's other findings are about the site's paths and units.
+pub fn has_private_subject(check: &str, code: &str) -> bool {
+    check == Check::Host.name() && !["low-memory", "few-cpus"].contains(&code)
 }
 
 const PRIVATE_CODES: [&str; 7] = [
@@ -76,6 +85,12 @@ const PRIVATE_CODES: [&str; 7] = [
 pub fn finding(mut finding: Finding) -> Finding {
     if may_be_private(&finding.check, &finding.code) {
         (finding.message, finding.advice) = (REMOVED.to_owned(), String::new());
+    }
+    if has_private_subject(&finding.check, &finding.code) {
+        finding.subject.clear();
+    }
+    for words in [&mut finding.message, &mut finding.advice] {
+        *words = text(words).trim_end().to_owned();
     }
     // NCCL's variables may name hosts and files, and `file` is of no use elsewhere.
     finding

@@ -1,9 +1,11 @@
 //! Finding out which repair steps are possible on this node now.
 
 use anyhow::Result;
+use gpuwarden_host::gpu_users::{self, GpuUser};
 use gpuwarden_host::lock::{self, NodeLock};
 use gpuwarden_host::slurm::Commands;
-use gpuwarden_host::{gpu_users, node};
+use gpuwarden_host::{lease, node};
+use gpuwarden_policy::lease::Origin;
 use gpuwarden_policy::module::is_on_grace;
 use gpuwarden_policy::record::Facts;
 
@@ -15,15 +17,22 @@ use crate::passive;
 pub fn facts(checker: &Checker) -> Result<Facts> {
     let slurm = Commands(&checker.slurm.programs);
     let settings = slurm.settings()?;
+    let obstacle = obstacle(checker)?;
+    // A service that the config does not list would block every reset.
+    let blocked = || {
+        lease::require_free_driver(&checker.config.settings)
+            .err()
+            .map(|why| format!("{why:#}"))
+    };
     Ok(Facts {
         check_interval: settings.seconds("HealthCheckInterval").unwrap_or(0),
         reboot_may_lose_drain: settings.slow_reboot_returns_node(slurm.release()),
-        no_reset: no_reset(checker),
+        no_reset: no_reset(checker).or_else(|| obstacle.is_none().then(blocked).flatten()),
         no_reboot: settings
             .get("RebootProgram")
             .is_none()
             .then(|| "slurm.conf has no RebootProgram".to_owned()),
-        obstacle: obstacle(checker)?,
+        obstacle,
     })
 }
 
@@ -41,7 +50,8 @@ fn no_reset(checker: &Checker) -> Option<String> {
     }
 }
 
-/// No step may kill a user's process. One of root's counts too while NVML says that it computes.
+/// No step may kill a user's process, even one that only has the driver open. Any other process
+/// counts while NVML says that it computes.
 fn obstacle(checker: &Checker) -> Result<Option<String>> {
     if NodeLock::try_take()?.is_none() {
         return Ok(Some(
@@ -49,13 +59,18 @@ fn obstacle(checker: &Checker) -> Result<Option<String>> {
         ));
     }
     let is_benchmark_stuck = lock::try_named("benchmark.lock")?.is_none();
-    Ok(match probe::usage(checker.config, &|| false) {
-        Usage::Idle => None,
-        Usage::InUse(why) if !is_benchmark_stuck => Some(why),
-        Usage::InUse(_) | Usage::Unknown(_) => {
-            let holders = gpu_users::all();
-            let users = Vec::from_iter(holders.iter().filter(|holder| !holder.is_roots));
-            (!users.is_empty()).then(|| gpu_users::complaint(&users))
-        }
-    })
+    if let Usage::InUse(why) = probe::usage(checker.config, &|| false)
+        && !is_benchmark_stuck
+    {
+        return Ok(Some(why));
+    }
+    let holders = gpu_users::all();
+    let is_users = |holder: &&GpuUser| match holder.origin {
+        Origin::Service(_) => false,
+        // A benchmark that an administrator started is in their session.
+        Origin::User => !(holder.is_roots && is_benchmark_stuck),
+        Origin::Unknown => !holder.is_roots,
+    };
+    let users = Vec::from_iter(holders.iter().filter(is_users));
+    Ok((!users.is_empty()).then(|| gpu_users::complaint(&users)))
 }

@@ -106,6 +106,7 @@ fn next_step(checker: &Checker, record: &Record, plan: &Plan) -> Finding {
             .advise(status + "The health check takes it from here.");
     } else if let Plan::NoRemedy(why) | Plan::Person(why) = plan {
         let advice = "`gpuwarden status` has the evidence, and `gpuwarden bundle` writes what a ticket needs.";
+        let why = record.handed_over_because().unwrap_or(why);
         return finding(
             Verdict::Fail,
             "needs-person",
@@ -120,7 +121,7 @@ fn next_step(checker: &Checker, record: &Record, plan: &Plan) -> Finding {
     } else if !stage.is_drained() {
         "That comes once gpuwarden has drained the node; `gpuwarden status` says why it has not."
     } else {
-        "`gpuwarden repair --apply` takes the step as soon as the node is idle."
+        "To take the step now, run `gpuwarden repair --apply` while no job or user's process is on the GPUs."
     };
     let verdict = if stage == Stage::NeedsPerson {
         Verdict::Fail

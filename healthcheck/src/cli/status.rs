@@ -135,7 +135,7 @@ impl Status {
         let repair = json!({
             "status": self.record.repair_status(),
             "attempts": self.record.recent_attempts(&self.repair, self.now).len(),
-            "bundle": self.record.bundle(),
+            "bundles": self.record.bundles(),
         });
         report.remark("repair", &repair, None)?;
         self.add_unsent(report)?;

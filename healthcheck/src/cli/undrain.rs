@@ -3,9 +3,10 @@
 use anyhow::{Result, bail, ensure};
 use gpuwarden_checks::checker::Checker;
 use gpuwarden_checks::undrain::{self, Outcome};
-use gpuwarden_host::trust;
+use gpuwarden_host::{record, trust};
 use gpuwarden_policy::finding::{Finding, Verdict};
 use gpuwarden_policy::record::{Decision, Objection};
+use gpuwarden_policy::text::counted;
 
 use super::{Global, Here, Report};
 
@@ -45,6 +46,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
             return report.finish_as(Verdict::Pass);
         }
     };
+    let attempts = record::read().record.attempts_in_this_drain();
     const SNOOZE: &str = "; `gpuwarden snooze` sets a finding aside";
     let why = match objection {
         Objection::FailedSweep => bail!(
@@ -59,6 +61,10 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
         }
         Objection::CheckFails => format!("a check still fails{SNOOZE}"),
         Objection::CannotTell => format!("the check that found a fault cannot tell whether it is gone{SNOOZE}"),
+        Objection::RemedyMissing if attempts > 0 => format!(
+            "the fault is still there after {}; have the GPU checked or replaced, and reboot",
+            counted(attempts, "repair attempt")
+        ),
         Objection::RemedyMissing => {
             "no GPU reset or reboot has been seen since the fault; follow the advice above, or add --force if you have".to_owned()
         }

@@ -22,7 +22,7 @@ use gpuwarden_policy::job::Job;
 use gpuwarden_policy::lease::{CHECK, Changes, Lease, Ledger, Request, Sidecar};
 use gpuwarden_policy::paths::{self, LEDGER};
 use gpuwarden_policy::record::Input;
-pub use reset::reset_gpus;
+pub use reset::{require_free_driver, reset_gpus};
 
 use crate::command::Programs;
 use crate::lock::NodeLock;

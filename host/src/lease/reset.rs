@@ -19,6 +19,19 @@ use crate::steps::unloading::{FABRIC_MANAGER, Unloading};
 
 const NVSWITCHES: &str = "/proc/driver/nvidia-nvswitch/devices";
 
+/// Fails if a process outside the configured units has the driver open. So nothing is stopped for a
+/// reset that cannot work.
+pub fn require_free_driver(settings: &Settings) -> Result<()> {
+    let driver = Unloading {
+        programs: &Programs::new(&settings.paths, settings.nvperf.timeout),
+        modules: &[DRIVER.to_owned()],
+        busy_timeout: settings.nvperf.busy_timeout,
+    };
+    driver.await_other_users(&Vec::from_iter(
+        settings.nvperf.holders().map(|(unit, _)| &**unit),
+    ))
+}
+
 /// Resets the GPUs with these UUIDs, or all if there is none or their board demands it.
 pub fn reset_gpus(lock: &NodeLock, uuids: &[String], settings: &Settings) -> Result<()> {
     ensure!(!has_ledger(), "a job's settings are still on the node");
@@ -29,21 +42,13 @@ pub fn reset_gpus(lock: &NodeLock, uuids: &[String], settings: &Settings) -> Res
         fabric_manager_runs: Units(&programs).is_running(FABRIC_MANAGER)?,
     };
     let uuids = if board.can_reset_one() { uuids } else { &[] };
-    let holders = Vec::from_iter(settings.nvperf.holders().map(|(unit, _)| unit));
-    let driver = Unloading {
-        programs: &programs,
-        modules: &[DRIVER.to_owned()],
-        busy_timeout: settings.nvperf.busy_timeout,
-    };
-    // Nothing is stopped for a reset that another process would block.
-    driver.await_other_users(&Vec::from_iter(holders.iter().map(|unit| &***unit)))?;
+    let holders = settings.nvperf.holders().map(|(unit, _)| unit);
+    require_free_driver(settings)?;
 
     let mut request = Request::default();
     (request.names, request.share) = (vec!["gpu-reset".to_owned()], Share::Exclusive);
     request.changes.resets_gpus = true;
-    let stopped = holders
-        .into_iter()
-        .filter(|unit| uuids.is_empty() || ***unit != *FABRIC_MANAGER);
+    let stopped = holders.filter(|unit| uuids.is_empty() || ***unit != *FABRIC_MANAGER);
     request.changes.stop_units = stopped.cloned().collect();
     let outcome = grant(lock, &own_job()?, request, settings).and_then(|()| {
         let _marker = ChangingMarker::raise();

@@ -72,11 +72,16 @@ impl RepairSettings {
         self.actions.contains(&step)
     }
 
-    /// By default 1% of the cluster, but at least three nodes. One node alone is never many.
+    /// By default 1% of the cluster, but at least three nodes. One node alone is never many, and 0 means never.
     pub fn common_cause_from(&self, cluster_size: usize) -> usize {
         let usual = Budget::Percent(1.0).of(cluster_size).max(3);
-        self.common_cause
-            .map_or(usual, |many| many.of(cluster_size).max(2))
+        match self
+            .common_cause
+            .map_or(usual, |many| many.of(cluster_size))
+        {
+            0 => usize::MAX,
+            many => many.max(2),
+        }
     }
 }
 

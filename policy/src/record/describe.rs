@@ -47,9 +47,8 @@ impl Record {
     }
 
     fn step_for_person(&self) -> String {
-        let bundle = self
-            .bundle()
-            .map(|path| format!(" For a ticket, send {path}."));
+        let bundles = self.bundles().join(" and ");
+        let bundle = (!bundles.is_empty()).then(|| format!(" For a ticket, send {bundles}."));
         let command = if self.has_failed_sweep() {
             "sweep --retest"
         } else {

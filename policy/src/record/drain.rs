@@ -139,13 +139,10 @@ impl Record {
             let reason = reason.to_owned();
             return vec![Action::Report(Decision::AlreadyDrained { reason })];
         }
-        if state.hands_off().is_some() || !self.may_return(context) {
+        if self.hands_off(state).is_some() || !self.may_return(context) {
             return Vec::new();
         }
-        self.request = Some(Request::Undrain {
-            by_administrator: self.is_undrain_wanted,
-        });
-        vec![Action::Undrain]
+        self.request_return(self.is_undrain_wanted, state)
     }
 
     pub(super) fn consider_drain(

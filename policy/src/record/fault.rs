@@ -19,6 +19,9 @@ pub struct Fault {
     pub is_shown: bool,
     /// Its check has a dry run of its own.
     pub is_dry_run: bool,
+    /// A snooze or `drain.warn_only` has closed it, so it may well still be there.
+    #[serde(default)]
+    pub(super) is_set_aside: bool,
     /// How many measurements in a row have found it gone.
     pub passes: u32,
     /// Since when every run in this boot has seen it.
@@ -75,6 +78,7 @@ impl Fault {
             is_confirmed: false,
             is_shown: false,
             is_dry_run: false,
+            is_set_aside: false,
             passes: 0,
             unbroken_since: None,
             has_lasted: false,
@@ -139,7 +143,7 @@ impl Fault {
         let since = self.unbroken_since.filter(|since| *since <= now);
         let has_lasted = since.is_some_and(|since| now - since >= wait);
         self.unbroken_since = since.or(Some(now));
-        (self.is_open, self.passes) = (true, 0);
+        (self.is_open, self.is_set_aside, self.passes) = (true, false, 0);
         self.has_lasted = is_confirmed || finding.hard || finding.event || has_lasted;
         if !self.has_lasted {
             self.sighting = Sighting::Seen;

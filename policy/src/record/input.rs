@@ -235,6 +235,8 @@ impl Record {
                 .verdict
                 != Verdict::Fail
             {
+                let was_open = self.faults[at].is_open;
+                self.faults[at].is_set_aside |= was_open;
                 self.faults[at].close(
                     "an administrator has set it aside",
                     context.now,

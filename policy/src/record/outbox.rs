@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Record;
 use super::events::{Event, EventKind};
+use super::{Decision, Record};
 use crate::finding::Finding;
 
 /// With a notifier that stays broken, the oldest are dropped. The history keeps them.
@@ -24,8 +24,10 @@ pub struct Notification {
     pub event: NotificationKind,
     pub text: String,
     pub finding: Option<Finding>,
-    /// The path of the last bundle of this drain.
-    pub bundle: Option<String>,
+    /// The paths of this drain's bundles.
+    pub bundles: Vec<String>,
+    /// Why a drain is withheld.
+    pub decision: Option<Decision>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,7 +55,11 @@ impl Record {
             _ => None,
         };
         if let Some(kind) = kind {
-            let bundle = self.bundle().map(str::to_owned);
+            let bundles = self.bundles().to_vec();
+            let decision = self
+                .waiting
+                .clone()
+                .filter(|_| kind == NotificationKind::Withheld);
             let Outbox {
                 waiting,
                 last_number,
@@ -65,7 +71,8 @@ impl Record {
                 event: kind,
                 text: event.text.clone(),
                 finding,
-                bundle,
+                bundles,
+                decision,
             });
             waiting.drain(..waiting.len().saturating_sub(MOST_WAITING));
         }

@@ -145,11 +145,11 @@ impl Record {
             self.waiting = None;
             return Vec::new();
         };
-        if self.waiting.as_ref().map(discriminant) != Some(discriminant(&decision)) {
+        let earlier = self.waiting.replace(decision.clone());
+        if earlier.as_ref().map(discriminant) != Some(discriminant(&decision)) {
             let event = Event::new(context.now, EventKind::Withheld, decision.to_string());
             self.announce(event, Some(finding));
         }
-        self.waiting = Some(decision.clone());
         vec![Action::Report(decision)]
     }
 

@@ -1,12 +1,13 @@
 //! When a drained node may return, by itself or at an administrator's command.
 
-use super::action::{Action, Scope};
+use super::action::{Action, RepairCall, Scope};
 use super::decision::Decision;
 use super::events::{Event, EventKind};
 use super::fault::{Fault, Origin, Sighting};
 use super::{Context, Record, Request};
 use crate::config::DrainSettings;
 use crate::finding::{Finding, Verdict};
+use crate::node_state::NodeState;
 use crate::text::counted;
 
 /// Whether a drained node returns by itself.
@@ -169,13 +170,26 @@ impl Record {
             && self.open_faults().next().is_none()
     }
 
+    pub(super) fn request_return(
+        &mut self,
+        by_administrator: bool,
+        state: &NodeState,
+    ) -> Vec<Action> {
+        self.request = Some(Request::Undrain { by_administrator });
+        match state.is_down() || state.is_failed() {
+            true => vec![Action::Repair(RepairCall::Resume)],
+            false => vec![Action::Undrain],
+        }
+    }
+
     /// Our own undrain has been carried out.
     pub(super) fn note_undrain(&mut self, context: &Context) -> Vec<Action> {
         let how = match self.request.take() {
             Some(Request::Undrain {
                 by_administrator: true,
             }) => "by gpuwarden undrain",
-            _ if self.is_held_by_repair() => "after a repair and a retest",
+            _ if self.attempts_in_this_drain() > 0 => "after a repair and a retest",
+            _ if self.is_held_by_repair() => "after a retest, as its fault had gone",
             _ => "by itself (drain.auto_undrain)",
         };
         let reason = self

@@ -216,3 +216,29 @@ proptest! {
         prop_assert!(node.slurm.nodes["n1"].own_drain().is_some() && node.slurm.nodes["n1"].mark().is_none());
     }
 }
+
+#[test]
+fn a_fault_that_was_only_set_aside_is_not_taken_for_cured() {
+    let mut node = node("");
+    node.run(&[xid()]);
+    node.snooze("kernel-log", 3600);
+    assert!(repair(&mut node, &settings(), &Facts::default()).is_empty());
+    assert_eq!(node.record.stage(), Stage::NeedsPerson);
+}
+
+#[test]
+fn a_handover_outlasts_a_dry_run() {
+    let mut node = node("");
+    node.run(&[xid()]);
+    let cannot = Facts {
+        no_reset: Some(String::new()),
+        no_reboot: Some(String::new()),
+        ..Facts::default()
+    };
+    repair(&mut node, &settings(), &cannot);
+    for is_dry_run in [true, true, false] {
+        node.settings.dry_run = is_dry_run;
+        assert!(repair(&mut node, &settings(), &Facts::default()).is_empty());
+        assert!(node.slurm.reason().unwrap().contains("[needs person]"));
+    }
+}

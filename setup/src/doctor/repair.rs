@@ -9,11 +9,19 @@ use super::{Case, fail, or_else, pass, warn};
 const SHORTEST_BOOT: u64 = 1200;
 
 pub(super) fn judge(case: &Case) -> Vec<Finding> {
-    let settings = case.settings;
-    if !case.config.settings.repair.allows(RepairStep::Reboot) {
-        return Vec::new();
-    }
+    let (settings, repair) = (case.settings, &case.config.settings.repair);
     let mut problems = Vec::new();
+    if !repair.actions.is_empty() && repair.max_nodes.of(1) == 0 {
+        let message = "repair.max_nodes is 0, so every drained node waits, and is then handed over";
+        problems.push(warn(
+            "no-repair-places",
+            message,
+            "Raise it, or leave it out for 2% of the cluster.",
+        ));
+    }
+    if !repair.allows(RepairStep::Reboot) {
+        return problems;
+    }
     if settings.get("RebootProgram").is_none() {
         let message = "is not set, so a node that needs a reboot is handed to a person";
         let fix = "Set RebootProgram=/usr/sbin/reboot in slurm.conf.";

@@ -172,6 +172,9 @@ fn needed_programs(config: &Config, gpus: Option<&Gpus>) -> Vec<(String, String)
             .iter()
             .for_each(|argv| need(argv.program(), format!("commands.{name}")));
     }
+    if let Some(argv) = &config.settings.notify.run {
+        need(argv.program(), "notify.run".to_owned());
+    }
     let training = config
         .get::<training::Settings>()
         .run

@@ -37,7 +37,7 @@ fn the_examples_send_mail_and_post_to_a_webhook_with_the_text_as_text() {
     let node = cluster.node(1);
     let event = serde_json::json!({
         "event": "handover", "node": "n1", "code": "xid-79", "text": "a \"quote\" $(touch /run/ran) <!channel>",
-        "needs_person": true, "bundle": null, "finding": {"advice": "Reseat it."},
+        "needs_person": true, "bundles": ["/b.tar.gz"], "finding": {"advice": "Reseat it."},
     });
     node.write("/run/event", event.to_string());
     install_script(
@@ -86,11 +86,11 @@ fn the_examples_send_mail_and_post_to_a_webhook_with_the_text_as_text() {
 
 #[test]
 fn a_bundle_has_what_a_ticket_needs_and_nothing_of_users_even_if_the_bug_report_hangs() {
-    let command = "\n[commands.site]\nrun = ['site-check', 'hunter2']\n[bundle]\ntimeout = '5s'";
+    let command = "\n[commands.site]\nrun = ['site-check', 'hunter2']\n[bundle]\ntimeout = '5s'\n[host.files]\n'/home/alice/x' = {}\n'/etc/passwd' = { contains = 'hunter2' }";
     let cluster = start(
         1,
         "",
-        &(config("").replace("'bandwidth'", "'command'") + command),
+        &(config("").replace("'bandwidth'", "'command', 'host'") + command),
     );
     let node = cluster.node(1);
     install_script(node, "site-check", "echo login with $1 failed; exit 2");

@@ -19,6 +19,14 @@ fn slurmd_repairs_none_of_many_nodes_with_the_same_fault() {
         );
         assert!(resets(node).is_empty());
     }
+    // The step that an administrator asks for is the only one.
+    let node = cluster.node(2);
+    node.sim(|state| state.health[3].has_bad_memory = true);
+    wait_for("a reset", || {
+        node.sh("gpuwarden repair --apply").code == 2 && !resets(node).is_empty()
+    });
+    assert_eq!(resets(node).len(), 1);
+
     let node = cluster.node(1);
     wait_for("repair --apply", || {
         node.sh("gpuwarden repair --apply").code == 0

@@ -134,6 +134,8 @@ fn a_reboot_that_is_impossible_or_cancelled_is_handed_over() {
         node,
         "it needs a reboot, but slurm.conf has no RebootProgram",
     );
+    node.ok("rm /usr/sbin/site-notify");
+    has(node.sh("gpuwarden doctor").out, "notify.run");
 
     let cluster = start(
         1,
@@ -149,6 +151,8 @@ fn a_reboot_that_is_impossible_or_cancelled_is_handed_over() {
     node.configure(&(config(BOTH) + "patience = '0s'"));
     node.health_check();
     is_handed_over(node, "the node did not reboot");
+    node.ok("gpuwarden undrain --force");
+    lacks(node.state(), "down");
 }
 
 #[test]

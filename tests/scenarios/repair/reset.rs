@@ -49,7 +49,7 @@ fn slurmd_has_an_ecc_error_reset_proved_and_returned_once_the_job_has_ended() {
             .iter()
             .all(|event| event["code"] == "ecc-uncorrectable")
     );
-    assert!(node.has(events(node)[1]["bundle"].as_str().unwrap()));
+    assert!(node.has(events(node)[1]["bundles"][0].as_str().unwrap()));
 }
 
 #[test]
@@ -67,6 +67,18 @@ fn slurmd_hands_over_an_error_that_outlasts_its_attempts_and_a_person_can_return
         (node.sh("gpuwarden repair").code, resets(node).len()),
         (2, 3)
     );
+
+    let status = node.sh("gpuwarden status").out;
+    assert_eq!(
+        status.matches("/var/lib/gpuwarden/bundles/").count(),
+        2,
+        "{status}"
+    );
+    wait_for("undrain's refusal", || {
+        node.sh("gpuwarden undrain")
+            .out
+            .contains("still there after 3 repair attempts")
+    });
 
     node.sim(|state| state.health[3].has_bad_memory = false);
     node.reboot();
@@ -136,6 +148,14 @@ fn a_process_on_a_gpu_is_waited_for_and_a_strange_monitor_fails_the_reset() {
         "it waits because the GPUs are in use by python3",
     );
     node.ok(&format!("kill {program}"));
+    let watcher = node.ok("setpriv --reuid alice sleep infinity < /dev/nvidiactl & until grep -qx sleep /proc/$!/comm; do sleep 0.01; done; echo $!");
+    node.health_check();
+    has(
+        node.sh("gpuwarden status").out,
+        "it waits because the driver is in use by sleep",
+    );
+    assert!(resets(node).is_empty());
+    node.ok(&format!("kill {watcher}"));
     node.monitor("nvtop");
     let before = node.condition();
     node.health_check();
@@ -201,6 +221,7 @@ fn nothing_is_repaired_until_it_is_allowed_and_apply_takes_the_step() {
     node.health_check();
     assert!(reason(node).starts_with("gpuwarden: GPU 3"));
     assert_eq!(events_until(node, "drain"), "withheld drain");
+    assert_eq!(events(node)[0]["decision"]["action"], "dry-run");
     assert_eq!(events(node)[1]["needs_person"], true);
     has(node.sh("gpuwarden repair").out, "Repair is off");
     assert_eq!(json_of(node, "repair")["next"]["step"], "reset");

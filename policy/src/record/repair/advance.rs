@@ -87,10 +87,7 @@ impl Record {
     /// `None` if Slurm's state for the node lets a repair go on.
     fn held_up_by_slurm(&mut self, at: &Situation) -> Option<Next> {
         let (state, now) = (at.state, at.context.now);
-        let hands_off = match self.progress().has_rebooted {
-            true => state.hands_off_after_reboot(),
-            false => state.hands_off(),
-        };
+        let hands_off = self.hands_off(state);
         Some(if state.has_running_job() {
             self.wait_without_limit("a job is still running".to_owned(), now)
         } else if state.is_in_maintenance() {
@@ -112,7 +109,7 @@ impl Record {
         let plan = self.plan(settings, &at.turn.facts.clone().unwrap_or_default(), now);
         let offence = self
             .repeat_offence(at.context.settings)
-            .filter(|_| is_new && !at.turn.by_administrator);
+            .filter(|_| !at.turn.by_administrator);
         let may_pass = !self.is_held_by_repair()
             && matches!(
                 self.auto_undrain(at.context.settings),
@@ -203,11 +200,14 @@ impl Record {
         let is_fault = self
             .evidence()
             .any(|fault| fault.origin != Origin::PendingReset);
-        if is_new && is_fault && !at.turn.by_administrator {
+        if is_fault && !at.turn.by_administrator {
             let could_be_common = cluster.len() >= settings.common_cause_from(cluster.len());
             if let Some(why) = limits::common_cause(cluster, node, &own, settings) {
                 return Some(self.hand_over(why, true, now));
-            } else if could_be_common && now.abs_diff(own.drained_at) < facts.check_interval {
+            } else if is_new
+                && could_be_common
+                && now.abs_diff(self.progress().began_at) < facts.check_interval
+            {
                 let why = "other nodes may yet show the same fault";
                 return Some(self.wait_without_limit(why.to_owned(), now));
             }

@@ -103,10 +103,11 @@ impl Record {
             .filter(|fault| fault.finding.hard || outside.is_none())
             .filter_map(|fault| Some((first_step(fault)?, fault)));
         let Some((first, fault)) = steps.min_by_key(|(step, _)| std::cmp::Reverse(*step)) else {
-            let was_repairable = real().any(|fault| first_step(fault).is_some())
-                || attempts
-                    .iter()
-                    .any(|attempt| self.is_of_this_drain(attempt));
+            let was_tried = self.attempts_in_this_drain() > 0;
+            if !was_tried && !is_by_hand && real().any(|fault| fault.is_set_aside) {
+                return Plan::NoRemedy("an administrator has set its fault aside".to_owned());
+            }
+            let was_repairable = real().any(|fault| first_step(fault).is_some()) || was_tried;
             return match outside
                 .or(open().next())
                 .or(real().next().filter(|_| !was_repairable && !is_by_hand))

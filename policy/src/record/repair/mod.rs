@@ -86,6 +86,8 @@ pub struct Attempt {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Progress {
     phase: Phase,
+    /// When the node was first marked. Other nodes can count it only from then on.
+    began_at: u64,
     /// When the phase began, or when a job or maintenance last held it up.
     since: u64,
     /// Why it is not going on.
@@ -96,7 +98,8 @@ struct Progress {
     last_failure: Option<String>,
     /// So the node may be down because of us.
     has_rebooted: bool,
-    bundle: Option<String>,
+    /// Oldest first. The first has the evidence from before any step.
+    bundles: Vec<String>,
     /// How many more times a bundle is tried before the repair goes on without it.
     bundle_tries: u8,
 }
@@ -146,12 +149,13 @@ impl Progress {
     fn new(phase: Phase, fault: String, now: u64) -> Progress {
         Progress {
             phase,
+            began_at: now,
             since: now,
             obstacle: None,
             fault,
             last_failure: None,
             has_rebooted: false,
-            bundle: None,
+            bundles: Vec::new(),
             bundle_tries: BUNDLE_TRIES,
         }
     }

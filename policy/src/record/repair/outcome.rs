@@ -22,8 +22,8 @@ impl Record {
                 (state.facts, state.is_ready_to_reboot) = (Some(facts), true);
             }
             (Some(Outcome::Bundled(Ok(path))), Some(_)) => {
-                let progress = self.progress();
-                (progress.bundle, progress.bundle_tries) = (Some(path), 0);
+                self.progress().bundles.push(path);
+                self.progress().bundle_tries = 0;
             }
             (Some(Outcome::Reset(Ok(()))), Some(Phase::Resetting { gpus })) => {
                 self.note_reset(&gpus, now)

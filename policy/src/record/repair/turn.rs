@@ -6,7 +6,7 @@ use super::{Attempt, Phase, Plan, Progress, TurnState, limits};
 use crate::config::{RepairSettings, RepairStep};
 use crate::node_state::{Cluster, NodeState};
 use crate::record::events::{Event, EventKind};
-use crate::record::{Action, Context, Decision, Origin, Record, RepairCall, Request, Scope, Work};
+use crate::record::{Action, Context, Decision, Origin, Record, RepairCall, Scope, Stage, Work};
 use crate::repair_mark::{Mark, MarkStage, short_boot_id};
 
 const MOST_INCIDENTS: usize = 50;
@@ -67,13 +67,14 @@ impl Record {
             };
         } else if is_lent && state.is_in_maintenance() {
             return Some(ask_for(Work::PairTest));
-        } else if !turn.settings.is_on(context.settings) {
+        } else if !turn.settings.is_on(context.settings) && self.stage() != Stage::NeedsPerson {
+            // A node that was handed over stays so, or a dry run and its end would repair it after all.
             if !state.is_rebooting() && state.mark().is_none() {
                 self.repairs.progress = None;
             }
             return Some(self.write_mark(None, state).unwrap_or_default());
         }
-        self.take_up(&turn, context);
+        self.take_up(&turn, state, context);
         let mut next = Next::Again;
         while next == Next::Again {
             next = self.advance(&at);
@@ -110,15 +111,7 @@ impl Record {
                 ask_for(work)
             }
             Next::Reboot => self.call(RepairCall::Reboot),
-            Next::Return => {
-                self.request = Some(Request::Undrain {
-                    by_administrator: false,
-                });
-                match state.is_down() || state.is_failed() {
-                    true => vec![Action::Repair(RepairCall::Resume)],
-                    false => vec![Action::Undrain],
-                }
-            }
+            Next::Return => self.request_return(false, state),
         }
     }
 
@@ -176,7 +169,7 @@ impl Record {
     }
 
     /// Begins the repair of a new drain, or takes up a node again at an administrator's command.
-    fn take_up(&mut self, turn: &TurnState, context: &Context) {
+    fn take_up(&mut self, turn: &TurnState, state: &NodeState, context: &Context) {
         if self.repairs.progress.is_none() {
             let finding = self.main_finding();
             let since = self.drain.as_ref().map_or(context.now, |drain| drain.since);
@@ -202,7 +195,11 @@ impl Record {
             self.plan(&turn.settings, facts, context.now),
             Plan::Person(_) | Plan::NoRemedy(_)
         );
-        if has_step && matches!(self.phase(), Some(Phase::NeedsPerson { is_told: true, .. })) {
+        if has_step
+            && !state.is_busy()
+            && facts.obstacle.is_none()
+            && matches!(self.phase(), Some(Phase::NeedsPerson { is_told: true, .. }))
+        {
             self.progress().enter(Phase::Waiting, context.now);
         }
     }

@@ -2,6 +2,7 @@
 
 use super::Phase;
 use crate::config::{DrainSettings, RepairSettings};
+use crate::node_state::NodeState;
 use crate::record::{AutoUndrain, Record, Stage};
 
 impl Record {
@@ -18,11 +19,7 @@ impl Record {
 
     /// Whether passes alone must not return the node: a repair has begun, or a person has it.
     pub(in crate::record) fn is_held_by_repair(&self) -> bool {
-        let has_had_step = self
-            .repairs
-            .attempts
-            .iter()
-            .any(|it| self.is_of_this_drain(it));
+        let has_had_step = self.attempts_in_this_drain() > 0;
         (has_had_step && self.phase().is_some())
             || !matches!(
                 self.phase(),
@@ -40,9 +37,33 @@ impl Record {
         matches!(self.phase(), Some(Phase::Rebooting { .. }))
     }
 
-    /// The path of the present drain's last bundle.
-    pub fn bundle(&self) -> Option<&str> {
-        self.repairs.progress.as_ref()?.bundle.as_deref()
+    /// The paths of the present drain's bundles, oldest first.
+    pub fn bundles(&self) -> &[String] {
+        self.repairs
+            .progress
+            .as_ref()
+            .map_or(&[], |progress| &progress.bundles)
+    }
+
+    pub fn attempts_in_this_drain(&self) -> usize {
+        self.repairs
+            .attempts
+            .iter()
+            .filter(|it| self.is_of_this_drain(it))
+            .count()
+    }
+
+    /// Why we must not test or return the node now. One that our own reboot has left down is ours.
+    pub fn hands_off(&self, state: &NodeState) -> Option<String> {
+        match self
+            .repairs
+            .progress
+            .as_ref()
+            .is_some_and(|progress| progress.has_rebooted)
+        {
+            true => state.hands_off_after_reboot(),
+            false => state.hands_off(),
+        }
     }
 
     /// Whether the node stays drained until somebody acts.
@@ -54,6 +75,13 @@ impl Record {
                     && matches!(self.auto_undrain(drain), AutoUndrain::Never { .. })
             }
             _ => false,
+        }
+    }
+
+    pub fn handed_over_because(&self) -> Option<&String> {
+        match self.phase()? {
+            Phase::NeedsPerson { because, .. } => Some(because),
+            _ => None,
         }
     }
 
