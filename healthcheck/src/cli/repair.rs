@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use gpuwarden_checks::checker::Checker;
 use gpuwarden_checks::{leases, repair};
 use gpuwarden_host::{node, record, trust};
+use gpuwarden_policy::config::{RepairSettings, RepairStep};
 use gpuwarden_policy::finding::{Finding, Verdict};
 use gpuwarden_policy::record::{Plan, Record, Stage};
 use serde_json::json;
@@ -85,11 +86,10 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
 }
 
 /// While repair is off, the step that it would take with every action allowed.
-fn settings_to_show(checker: &Checker) -> gpuwarden_policy::config::RepairSettings {
-    use gpuwarden_policy::config::RepairStep::{Reboot, Reset};
+fn settings_to_show(checker: &Checker) -> RepairSettings {
     let mut settings = checker.config.settings.repair.clone();
     if settings.actions.is_empty() {
-        settings.actions = vec![Reset, Reboot];
+        settings.actions = vec![RepairStep::Reset, RepairStep::Reboot];
     }
     settings
 }

@@ -10,9 +10,6 @@ use crate::record::{AutoUndrain, Context, Origin, Record, Work};
 
 const MOST_ATTEMPTS: usize = 100;
 
-/// Seconds. A node may take this long to shut down, after Slurm has given up waiting for it.
-const LONGEST_SHUTDOWN: u64 = 600;
-
 /// What a turn comes to.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Next {
@@ -60,7 +57,7 @@ impl Record {
         Next::Nothing
     }
 
-    fn wait_a_while(&mut self, why: String, at: &Situation) -> Next {
+    pub(super) fn wait_a_while(&mut self, why: String, at: &Situation) -> Next {
         let (patience, now) = (at.turn.settings.patience, at.context.now);
         if now.saturating_sub(self.progress().since) >= patience.0.as_secs() {
             return self.hand_over(
@@ -73,7 +70,12 @@ impl Record {
         Next::Nothing
     }
 
-    fn hand_over(&mut self, because: String, may_return_by_itself: bool, now: u64) -> Next {
+    pub(super) fn hand_over(
+        &mut self,
+        because: String,
+        may_return_by_itself: bool,
+        now: u64,
+    ) -> Next {
         let phase = Phase::NeedsPerson {
             because,
             is_told: false,
@@ -85,7 +87,7 @@ impl Record {
     }
 
     /// `None` if Slurm's state for the node lets a repair go on.
-    fn held_up_by_slurm(&mut self, at: &Situation) -> Option<Next> {
+    pub(super) fn held_up_by_slurm(&mut self, at: &Situation) -> Option<Next> {
         let (state, now) = (at.state, at.context.now);
         let hands_off = self.hands_off(state);
         Some(if state.has_running_job() {
@@ -259,63 +261,6 @@ impl Record {
             Event::new(now, EventKind::Repair, text),
             Some(finding.clone()),
         );
-    }
-
-    fn follow_reboot(&mut self, boot_id: &str, asked_at: Option<u64>, at: &Situation) -> Next {
-        let now = at.context.now;
-        let longest = LONGEST_SHUTDOWN.min(at.turn.settings.patience.0.as_secs());
-        if at.state.is_rebooting() {
-            self.note_reboot_asked(now);
-            return self.wait_a_while("Slurm has not seen the reboot end".to_owned(), at);
-        } else if boot_id != at.context.boot_id {
-            self.begin_retest(now);
-            return Next::Again;
-        }
-        match asked_at {
-            None => self.ask_for_reboot(at),
-            Some(time) if now.saturating_sub(time) < longest => Next::Nothing,
-            Some(_) => {
-                let because =
-                    "the node did not reboot: the reboot was cancelled, or RebootProgram failed";
-                self.hand_over(because.to_owned(), false, now)
-            }
-        }
-    }
-
-    /// Much may have changed since the reboot was decided on, if Slurm did not answer then.
-    fn ask_for_reboot(&mut self, at: &Situation) -> Next {
-        let refusal = self.progress().obstacle.clone();
-        let mut settings = at.turn.settings.clone();
-        settings.max_attempts = settings.max_attempts.saturating_add(1);
-        let plan = self.plan_by_hand(&settings, &Facts::default(), at.context.now);
-        if !matches!(plan, Plan::Reboot(_)) {
-            self.progress().enter(Phase::Waiting, at.context.now);
-            return Next::Again;
-        } else if let Some(next) = self.held_up_by_slurm(at) {
-            return next;
-        }
-        let Some(facts) = at
-            .turn
-            .facts
-            .as_ref()
-            .filter(|_| at.turn.is_ready_to_reboot)
-        else {
-            return Next::Work(Work::PrepareReboot);
-        };
-        if let Some(why) = &facts.obstacle {
-            return self.wait_a_while(why.clone(), at);
-        }
-        match refusal.map(|why| self.wait_a_while(why, at)) {
-            Some(Next::Again) => Next::Again,
-            _ => Next::Reboot,
-        }
-    }
-
-    pub(super) fn note_reboot_asked(&mut self, now: u64) {
-        if let Phase::Rebooting { asked_at, .. } = &mut self.progress().phase {
-            asked_at.get_or_insert(now);
-            self.progress().obstacle = None;
-        }
     }
 
     fn retest(&mut self, at: &Situation) -> Next {

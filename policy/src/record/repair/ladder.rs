@@ -162,18 +162,6 @@ impl Record {
         }
     }
 
-    /// The warnings that `repair.reset_pending` acts on.
-    pub(super) fn pending_resets(&self) -> impl Iterator<Item = &Finding> {
-        let gpu = self.passive.get(crate::finding::Check::Gpu.name());
-        gpu.into_iter()
-            .flat_map(|latest| &latest.findings)
-            .filter(|finding| {
-                finding.verdict == crate::finding::Verdict::Warn
-                    && finding.remedy == Remedy::ResetGpu
-                    && ["remap-pending", "retirement-pending"].contains(&&*finding.code)
-            })
-    }
-
     /// Whether a turn could do anything. On a healthy node it could not.
     pub fn wants_repair(&self, settings: &RepairSettings, drain: &DrainSettings) -> bool {
         let has_pending = settings.reset_pending && self.pending_resets().next().is_some();

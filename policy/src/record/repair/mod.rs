@@ -8,6 +8,9 @@ mod advance;
 mod ladder;
 mod limits;
 mod outcome;
+mod pending;
+mod reboot;
+mod recover;
 mod turn;
 mod view;
 

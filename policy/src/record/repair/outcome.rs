@@ -148,15 +148,4 @@ impl Record {
             },
         )
     }
-
-    /// As events, which only the reset closes.
-    pub(super) fn open_pending_resets(&mut self, context: &Context) {
-        for warning in Vec::from_iter(self.pending_resets().cloned()) {
-            let finding = Finding {
-                verdict: Verdict::Fail,
-                ..warning.event()
-            };
-            self.see(&finding, Origin::PendingReset, true, context);
-        }
-    }
 }

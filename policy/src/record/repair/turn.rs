@@ -2,17 +2,14 @@
 
 use super::advance::{Next, Situation};
 use super::ladder::name_of;
-use super::{Attempt, Phase, Plan, Progress, TurnState, limits};
-use crate::config::{RepairSettings, RepairStep};
+use super::{Phase, Plan, Progress, TurnState};
+use crate::config::RepairSettings;
 use crate::node_state::{Cluster, NodeState};
 use crate::record::events::{Event, EventKind};
 use crate::record::{Action, Context, Decision, Origin, Record, RepairCall, Scope, Stage, Work};
 use crate::repair_mark::{Mark, MarkStage, short_boot_id};
 
 const MOST_INCIDENTS: usize = 50;
-
-/// No mark is believed beyond this many attempts.
-const MOST_RECOVERED: u32 = 1000;
 
 fn ask_for(work: Work) -> Vec<Action> {
     vec![Action::Report(Decision::Repair { work })]
@@ -204,38 +201,6 @@ impl Record {
         }
     }
 
-    /// An idle node is drained for a pending remap only if its reset can follow at once.
-    fn drain_for_pending_reset(&mut self, at: &Situation) -> Option<Vec<Action>> {
-        let (settings, context) = (&at.turn.settings, at.context);
-        let is_due = settings.reset_pending
-            && settings.is_on(context.settings)
-            && settings.allows(RepairStep::Reset)
-            && self.pending_resets().next().is_some()
-            && self.open_faults().next().is_none()
-            && self.recent_attempts(settings, context.now).len()
-                < settings.max_attempts.get() as usize;
-        if !is_due || at.state.is_busy() || at.state.hands_off().is_some() {
-            return None;
-        }
-        let Some(cluster) = at.cluster else {
-            return Some(vec![Action::Ask(Scope::Cluster)]);
-        };
-        let drains = cluster.values().filter_map(NodeState::own_drain).count();
-        if drains >= context.settings.max_nodes.of(cluster.len())
-            || limits::no_place(cluster, context.node, settings).is_some()
-        {
-            return None;
-        }
-        match &at.turn.facts {
-            None => return Some(ask_for(Work::Examine)),
-            Some(facts) if facts.obstacle.is_none() && facts.no_reset.is_none() => {
-                self.open_pending_resets(context)
-            }
-            Some(_) => {}
-        }
-        None
-    }
-
     /// Slurm has carried out a turn's call.
     pub(in crate::record) fn after_repair_call(&mut self, now: u64) -> Vec<Action> {
         match self
@@ -258,49 +223,6 @@ impl Record {
             && let Some(progress) = &mut self.repairs.progress
         {
             progress.obstacle = Some(why.to_owned());
-        }
-    }
-
-    /// Rebuilds a repair from its mark, on a node that has lost its record.
-    pub(in crate::record) fn recover_repair(&mut self, mark: &Mark, context: &Context) {
-        let (now, has_rebooted) = (context.now, mark.boot != short_boot_id(context.boot_id));
-        // A reset may have begun since the mark was written, and have crashed the node.
-        let count =
-            mark.attempts.min(MOST_RECOVERED) + u32::from(mark.stage == MarkStage::Repairing);
-        // Only the first one's time is known. Taking the others for new errs towards calling a person.
-        let attempt = |number: u32| Attempt {
-            time: if number == 0 && mark.attempts > 0 {
-                mark.first_attempt_at
-            } else {
-                now.max(mark.drained_at)
-            },
-            step: RepairStep::Reboot,
-            fault: mark.fault.clone(),
-            gpu: None,
-        };
-        if self.repairs.attempts.len() < count as usize {
-            self.repairs.attempts = (0..count).map(attempt).collect();
-        }
-        let mut progress = Progress::new(Phase::Waiting, mark.fault.clone(), now);
-        progress.has_rebooted = matches!(mark.stage, MarkStage::Rebooting | MarkStage::Retesting);
-        if mark.stage == MarkStage::NeedsPerson {
-            let because = "it was handed over before it lost its record".to_owned();
-            progress.phase = Phase::NeedsPerson {
-                because,
-                is_told: true,
-                may_return_by_itself: false,
-            };
-        }
-        self.repairs.progress = Some(progress);
-        if has_rebooted && mark.stage != MarkStage::NeedsPerson {
-            for fault in self
-                .faults
-                .iter_mut()
-                .filter(|fault| fault.origin == Origin::Unknown)
-            {
-                fault.close("the node has rebooted", now, &mut self.events);
-            }
-            self.begin_retest(now);
         }
     }
 
