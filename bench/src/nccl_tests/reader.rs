@@ -42,7 +42,12 @@ pub fn trouble(read: Result<()>, has_runs: bool) -> Option<Finding> {
     }
 }
 
-pub fn read(input: impl Read, mut each: impl FnMut(Run) -> Result<()>) -> Result<()> {
+pub fn read(mut input: impl Read, mut each: impl FnMut(Run) -> Result<()>) -> Result<()> {
+    read_runs(&mut input, &mut each)
+}
+
+/// It is not generic, so that it is compiled once, in this crate, which is fully optimised.
+fn read_runs(input: &mut dyn Read, mut each: &mut dyn FnMut(Run) -> Result<()>) -> Result<()> {
     let mut input = DecodeReaderBytesBuilder::new().build(input);
     let mut start = Vec::new();
     input.by_ref().take(1024).read_to_end(&mut start)?;
