@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, MatchKind};
 use gpuwarden_policy::text::one_line;
 use serde::{Deserialize, Serialize};
 
@@ -56,7 +56,10 @@ const PHRASES: &[(&str, Reader)] = &[
 ];
 
 static SEARCH: LazyLock<AhoCorasick> = LazyLock::new(|| {
-    AhoCorasick::new(PHRASES.iter().map(|(phrase, _)| phrase))
+    // Only with a leftmost kind of match does the crate use its vector search.
+    AhoCorasick::builder()
+        .match_kind(MatchKind::LeftmostFirst)
+        .build(PHRASES.iter().map(|(phrase, _)| phrase))
         .expect("the phrases are few and short")
 });
 

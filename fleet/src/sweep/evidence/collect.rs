@@ -1,6 +1,6 @@
 //! Sorts the nodes into kinds, and grades each trial against the trials of the same kind.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use gpuwarden_policy::finding::{Finding, Verdict};
 
@@ -17,7 +17,7 @@ fn machines<'a>(selection: &'a Selection, trials: &'a [Trial]) -> Vec<Option<&'a
     let said = trials
         .iter()
         .flat_map(|trial| trial.nodes.iter().zip(&trial.machines));
-    let said: BTreeMap<&String, _> = said
+    let said: HashMap<&String, _> = said
         .map(|(node, machine)| (node, machine.as_deref()))
         .collect();
     let mut votes = BTreeMap::<&str, BTreeMap<Option<&str>, usize>>::new();
@@ -81,7 +81,7 @@ impl<'a> Evidence<'a> {
 
     fn grade(&self, trials: &'a [Trial]) -> Vec<Graded<'a>> {
         let participants = &self.selection.participants;
-        let places: BTreeMap<&String, usize> = participants
+        let places: HashMap<&String, usize> = participants
             .iter()
             .map(|node| &node.name)
             .zip(0..)
