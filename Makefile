@@ -87,10 +87,11 @@ test-build:
 
 SCENARIOS = GPUWARDEN_BUILD="$(TARGET)/debug" $(CARGO) $(AS_ROOT) test --locked --workspace --test scenarios -- --test-threads=$(THREADS)
 
+# layout has no ignored test. It is named so that cargo builds the dependencies as before, and not again.
 test: test-build
 	$(CARGO) test --locked --workspace
 ifneq ($(wildcard ../shared/corpus),)
-	$(CARGO) test --locked --workspace --test corpus -- --ignored
+	$(CARGO) test --locked --workspace --test corpus --test layout -- --ignored
 	$(SCENARIOS) --ignored recordings::
 else
 	@echo "Not run: the tests on real nccl-tests logs and on recordings of real GPUs, which need ../shared/corpus"
@@ -108,12 +109,14 @@ endif
 	@test -n "$(TREE)" -a -e "$(TREE)/usr/include/slurm/spank.h" || { \
 	    echo "Set SUITE to a Debian release, or TREE to a system's folder with usr/include/slurm/spank.h" >&2; exit 1; }
 
+ANY_SLURM := simulator crash hardware_suite training network
+
 test-slurm: export SLURM_INCLUDE_DIR = $(abspath $(TREE))/usr/include
 test-slurm: export GPUWARDEN_SYSTEM = $(abspath $(TREE))
 test-slurm: slurm-tree
 	@$(MAKE) --no-print-directory test-build
-	@echo "Not run: the simulator's own tests, which do not depend on Slurm's release"
-	$(SCENARIOS) --skip simulator:: $(ONLY)
+	@echo "Not run: the scenarios that do not depend on Slurm's release ($(ANY_SLURM))"
+	$(SCENARIOS) $(ANY_SLURM:%=--skip %::) $(ONLY)
 
 # The guest's disk, which is made again only when its inputs change.
 GUEST ?= /var/tmp/gpuwarden-guest

@@ -94,7 +94,7 @@ fn undrain_refuses_an_ecc_error_until_the_gpu_is_reset_or_it_is_forced() {
     let uuid = node.ok(r#"gpuwarden metrics | grep -m1 'gpu="5"' | grep -o 'GPU-[^"]*'"#);
     assert_eq!(
         history(node, &format!("--gpu {}", uuid.to_uppercase())),
-        "fault forced cleared"
+        "fault drained forced cleared returned"
     );
     assert_eq!(
         history(node, "--since 1h"),
