@@ -7,7 +7,7 @@ use gpuwarden_policy::nccl::env::{DECISIVE, Env};
 use gpuwarden_policy::text::one_line;
 use serde::{Serialize, Serializer};
 
-use super::{Clue, Remarks};
+use super::{Clue, Nvls, Remarks};
 
 /// How a run ended, whatever its speed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -53,6 +53,10 @@ pub struct Run {
     pub env: Env,
     #[serde(skip)]
     pub remarks: Remarks,
+    /// The log shows that the run had no NVLS. It is for callers of `gpuwarden::nccl_log`; the
+    /// verdict rests on `remarks`.
+    #[serde(skip)]
+    pub nvls_unavailable: bool,
     /// The lower ceiling that nccl-tests chose for lack of GPU memory.
     pub reduced_max_bytes: Option<u64>,
     /// How many checks found wrong values, by the footer.
@@ -232,8 +236,9 @@ impl Run {
         }
     }
 
-    /// Sets the outcome once everything is read.
+    /// Sets what can be told only once everything is read.
     pub(super) fn conclude(&mut self, has_footer: bool, has_columns: bool) {
+        self.nvls_unavailable = self.remarks.nvls != Nvls::Presumed;
         let wrong = self.first_wrong_size_bytes.is_some() || self.out_of_bounds > Some(0);
         self.outcome = match &self.failure {
             _ if wrong => Outcome::WrongValues,

@@ -1,6 +1,6 @@
 //! What NCCL's own log changes about the limit that a run is held to.
 
-use gpuwarden_bench::nccl_tests::{Nvls, Remarks};
+use gpuwarden_bench::nccl_tests::{Nvls, Remarks, Run};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -49,6 +49,23 @@ fn an_h100_without_nvls_is_held_to_the_limit_for_that() {
     for words in WITH_NVLS {
         run(words, 369.0).finds(&[SLOW]);
     }
+}
+
+#[test]
+fn the_library_tells_its_callers_whether_a_run_had_nvls() {
+    let unavailable = |words| {
+        let log = logged(words) + &Launch::at(369.0).text();
+        let mut told = Vec::new();
+        let each = |run: Run| {
+            told.push(run.nvls_unavailable);
+            Ok(())
+        };
+        gpuwarden::nccl_log::read(log.as_bytes(), each).unwrap();
+        told
+    };
+    let words = "NVLS multicast support is not available on dev 0";
+    assert_eq!(unavailable(words), [true]);
+    assert_eq!(unavailable(WITH_NVLS[1]), [false]);
 }
 
 fn lines() -> impl Strategy<Value = Vec<String>> {
