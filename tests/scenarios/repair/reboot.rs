@@ -1,5 +1,8 @@
 //! Rebooting through Slurm.
 
+use std::thread::sleep;
+use std::time::Duration;
+
 use gpuwarden_tests::sim::Benchmark::Busbw;
 use gpuwarden_tests::sim::Effect;
 
@@ -12,12 +15,16 @@ fn wait_for_request(node: &Node) {
     wait_for("RebootProgram", || node.has("/run/reboot-asked"));
 }
 
+/// Slurm compares the times of a boot and of a request for one in whole seconds, and leaves the node
+/// in `reboot_issued` if it gets their order wrong. A real boot is too slow for that.
 fn boot(node: &Node) {
+    sleep(Duration::from_secs(1));
     node.reboot();
     wait_for("the node to register", || {
         let state = node.state();
         !state.contains("reboot") && !state.contains("not_responding")
     });
+    sleep(Duration::from_secs(1));
 }
 
 #[test]
