@@ -9,6 +9,12 @@ notify.run = ['sh', '-c', 'cat >> /var/events']";
 
 const WIPE: &str = "/etc/tmpfiles.d/diskless.conf";
 
+fn allow_repair(node: &mut Node) {
+    // A new notifier gets the events since the last check, which may include an earlier test's undrain.
+    node.health_check();
+    node.write(CONFIG, REPAIR);
+}
+
 /// Leaves the node as one that has never been repaired. Returns the kinds of the notifier's events.
 fn events_to_return(node: &mut Node) -> String {
     node.wait_until("grep -qs '\"event\":\"return\"' /var/events");
@@ -24,7 +30,7 @@ fn events_to_return(node: &mut Node) -> String {
 #[test]
 fn a_gpu_is_reset_with_its_clients_stopped_and_the_fabric_manager_left_running() {
     on_node(|node| {
-        node.write(CONFIG, REPAIR);
+        allow_repair(node);
         let manager = node.runs_of("nvidia-fabricmanager");
         node.sim(|state| state.health[1].uncorrectable.add(1));
         node.health_check();
@@ -36,7 +42,7 @@ fn a_gpu_is_reset_with_its_clients_stopped_and_the_fabric_manager_left_running()
 fn reboots_and_returns(is_diskless: bool) {
     const XID: &str = "Xid (PCI:0000:28:00): 79, pid=0, GPU has fallen off the bus.";
     on_node(|node| {
-        node.write(CONFIG, REPAIR);
+        allow_repair(node);
         if is_diskless {
             node.write(WIPE, "R! /var/lib/gpuwarden");
         }
