@@ -152,7 +152,7 @@ impl Case<'_> {
         // NCCL also reports no NVLS on every GPU before Hopper, so that matters only if a limit of
         // this machine depends on NVLS.
         let depends_on_nvls = |limit: &Limit| limit.env.contains_key(NVLS);
-        let lacks_nvls = self.run.remarks.nvls != Nvls::Presumed;
+        let lacks_nvls = self.run.remarks.lacks_nvls();
         if lacks_nvls && self.machine.limits.iter().any(depends_on_nvls) {
             env.insert(NVLS.to_owned(), "0".to_owned());
         }

@@ -112,6 +112,11 @@ impl Remarks {
         *self != before
     }
 
+    /// Whether the log shows that the run had no NVLS, for whatever reason.
+    pub fn lacks_nvls(&self) -> bool {
+        self.nvls != Nvls::Presumed
+    }
+
     /// The part of a log line that reports a failed NVLS bind.
     pub fn failure_in(line: &str) -> String {
         let start = line.find(NOT_BOUND).or(line.find("nvls.cc:"));

@@ -7,7 +7,7 @@ use gpuwarden_policy::nccl::env::{DECISIVE, Env};
 use gpuwarden_policy::text::one_line;
 use serde::{Serialize, Serializer};
 
-use super::{Clue, Nvls, Remarks};
+use super::{Clue, Remarks};
 
 /// How a run ended, whatever its speed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -238,7 +238,7 @@ impl Run {
 
     /// Sets what can be told only once everything is read.
     pub(super) fn conclude(&mut self, has_footer: bool, has_columns: bool) {
-        self.nvls_unavailable = self.remarks.nvls != Nvls::Presumed;
+        self.nvls_unavailable = self.remarks.lacks_nvls();
         let wrong = self.first_wrong_size_bytes.is_some() || self.out_of_bounds > Some(0);
         self.outcome = match &self.failure {
             _ if wrong => Outcome::WrongValues,

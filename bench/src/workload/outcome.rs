@@ -181,6 +181,7 @@ impl Outcome {
             },
             env: self.log.env.clone(),
             remarks: self.log.remarks.clone(),
+            nvls_unavailable: self.log.remarks.lacks_nvls(),
             reduced_max_bytes: self.was_reduced.then_some(self.series.max_bytes),
             out_of_bounds: Some(cells().filter(|cell| cell.wrong > Some(0.0)).count() as u64),
             avg_busbw: (!rows.is_empty())
