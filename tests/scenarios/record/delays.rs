@@ -175,7 +175,7 @@ fn a_node_that_we_drained_is_still_ours_after_slurm_has_rebooted_it() {
     wait_for("the reboot's start", || {
         node.state().contains("reboot_issued")
     });
-    node.reboot();
+    node.reboot_as_requested();
     wait_for("its end", || node.state() == "idle+drain");
     has(node.drain_reason().unwrap(), " : reboot issued");
     node.health_check();

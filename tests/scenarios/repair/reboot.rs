@@ -1,8 +1,5 @@
 //! Rebooting through Slurm.
 
-use std::thread::sleep;
-use std::time::Duration;
-
 use gpuwarden_tests::sim::Benchmark::Busbw;
 use gpuwarden_tests::sim::Effect;
 
@@ -13,18 +10,6 @@ const XID_79: &str = "NVRM: Xid (PCI:0000:28:00): 79, pid=0, GPU has fallen off 
 
 fn wait_for_request(node: &Node) {
     wait_for("RebootProgram", || node.has("/run/reboot-asked"));
-}
-
-/// Slurm compares the times of a boot and of a request for one in whole seconds, and leaves the node
-/// in `reboot_issued` if it gets their order wrong. A real boot is too slow for that.
-fn boot(node: &Node) {
-    sleep(Duration::from_secs(1));
-    node.reboot();
-    wait_for("the node to register", || {
-        let state = node.state();
-        !state.contains("reboot") && !state.contains("not_responding")
-    });
-    sleep(Duration::from_secs(1));
 }
 
 #[test]
@@ -44,7 +29,7 @@ fn a_failed_reset_leads_to_a_reboot_and_the_node_stays_out_until_it_has_passed()
     assert_eq!(json_of(node, "status")["stage"], "repairing");
     let job = cluster.sbatch("--gpus=1", "true");
 
-    boot(node);
+    node.reboot_as_requested();
     assert_eq!(job.field("State"), "PENDING");
     node.health_check();
     assert_eq!(events_until(node, "return"), "drain repair repair return");
@@ -65,7 +50,7 @@ fn a_diskless_node_keeps_its_count_in_slurm_and_never_loops() {
     for _ in 0..2 {
         wait_for_request(node);
         node.ok("rm -r /var/lib/gpuwarden/*");
-        boot(node);
+        node.reboot_as_requested();
         node.health_check();
     }
     is_handed_over(node, "it has had 2 repair attempts");
@@ -78,7 +63,7 @@ fn a_diskless_node_keeps_its_count_in_slurm_and_never_loops() {
     // The handover outlasts the next boot too, though the node would now pass.
     will_measure(node, &[Busbw(476.0)]);
     node.ok("rm -r /var/lib/gpuwarden/*");
-    boot(node);
+    node.reboot_as_requested();
     node.health_check();
     assert_eq!(json_of(node, "status")["stage"], "needs-person");
     node.ok("gpuwarden undrain");
@@ -98,7 +83,7 @@ fn slow_boot(return_to_service: u8) {
     });
     node.ok("rm -r /var/lib/gpuwarden/*");
 
-    boot(node);
+    node.reboot_as_requested();
     let state = node.state();
     assert!(
         ["drain", "fail", "down"]
@@ -182,7 +167,7 @@ fn a_sweeps_fault_needs_a_pair_test_and_a_reboot_that_did_not_help_is_not_the_en
     for rate in [20.0, healthy] {
         wait_for_request(node);
         set_rails(rate);
-        boot(node);
+        node.reboot_as_requested();
         node.health_check();
     }
     node.wait_for_syslog("the pair test failed");
@@ -214,7 +199,7 @@ fn a_drain_is_still_ours_after_an_administrators_second_reboot() {
     for _ in 0..2 {
         node.ok("scontrol reboot n1");
         wait_for_request(node);
-        boot(node);
+        node.reboot_as_requested();
         node.health_check();
     }
     assert!(reason(node).starts_with(&ours), "{}", reason(node));

@@ -98,6 +98,23 @@ impl Node {
         self.forget_calls();
     }
 
+    /// The reboot that Slurm has asked for. Returns once the node has registered again.
+    ///
+    /// Slurm compares the times of a boot and of a request in whole seconds, and leaves the node in
+    /// `reboot_issued` if it gets their order wrong. A real boot is too slow for that, so this one
+    /// keeps a second away from the request before it and from the next.
+    #[track_caller]
+    pub fn reboot_as_requested(&self) {
+        let pause = || std::thread::sleep(std::time::Duration::from_secs(1));
+        pause();
+        self.reboot();
+        super::wait_for("the node to register", || {
+            let state = self.state();
+            !state.contains("reboot") && !state.contains("not_responding")
+        });
+        pause();
+    }
+
     /// Takes the other GPUs out, behind Slurm's back.
     pub fn keep_gpus(&self, count: usize) {
         self.sim(|state| {
