@@ -13,6 +13,7 @@ use gpuwarden_policy::record::{Decision, Input, PassiveRun, Record};
 
 use crate::active::idle::skip;
 use crate::active::{Attempt, IdleNode, Mode};
+use crate::jobs::{self, Jobs};
 use crate::passive::Inputs;
 use crate::registry::Memory;
 use crate::{leases, metrics, passive, registry};
@@ -73,8 +74,9 @@ impl<'a> Checker<'a> {
         record.classify(finding, self.settings(), node::now())
     }
 
-    /// Runs the passive checks, from where `state` says that they left off.
-    fn probe(&self, state: &mut State, may_store: bool) -> PassiveRun {
+    /// Runs the passive checks, from where `state` says that they left off. Also returns the errors
+    /// that users' programs have left in the kernel log.
+    fn probe(&self, state: &mut State, may_store: bool) -> (PassiveRun, Vec<Finding>) {
         let inventory = passive::inventory(&self.slurm.node, self.config);
         if may_store {
             inventory.keep();
@@ -99,8 +101,8 @@ impl<'a> Checker<'a> {
             .map(|check| check.source())
             .collect();
         run.has_notifier = self.config.settings.notify.run.is_some();
-        state.watch.memory = serde_json::to_value(memory).expect("it is plain data");
-        run
+        state.watch.memory = serde_json::to_value(&memory).expect("it is plain data");
+        (run, memory.kernel_log.program_errors)
     }
 
     fn classify_run(&self, record: &Record, findings: Vec<Finding>) -> Vec<Finding> {
@@ -113,7 +115,7 @@ impl<'a> Checker<'a> {
     /// Runs the passive checks into `state`, which is a copy. Nothing is stored or drained, so the
     /// kernel log and the counters stay unread for the health check.
     pub fn look(&self, state: &mut State) -> Vec<Finding> {
-        let run = self.probe(state, false);
+        let (run, _) = self.probe(state, false);
         let findings = run.findings.clone();
         self.target(false)
             .apply_unstored(&mut state.record, Input::Passive(run));
@@ -139,7 +141,8 @@ impl<'a> Checker<'a> {
     pub fn round(&self, mut locked: Locked) -> Round {
         let earlier = locked.state.record.passive.values();
         let earlier: Vec<Finding> = earlier.flat_map(|latest| latest.findings.clone()).collect();
-        let run = self.probe(&mut locked.state, true);
+        let began = node::now();
+        let (run, program_errors) = self.probe(&mut locked.state, true);
         let findings = self.classify_run(&locked.state.record, run.findings.clone());
         log_news(&earlier, &findings);
         let decision = locked
@@ -149,6 +152,12 @@ impl<'a> Checker<'a> {
         if locked.state.record.has_returned {
             log::info("the node is back in service; only new evidence will drain it");
         }
+        let jobs = Jobs {
+            is_health_check: true,
+            ..Jobs::new(&self.config.settings, self.target(false))
+        };
+        jobs.tell(&mut locked, &program_errors);
+        jobs::forget_ended(&locked, began);
         let record = self.close(locked);
         Round {
             findings,
@@ -184,7 +193,7 @@ impl<'a> Checker<'a> {
     pub fn close(&self, mut locked: Locked) -> Record {
         locked.state.watch.leases = leases::names();
         let outcomes = [
-            locked.save(),
+            locked.save().map(|()| Memory::note_position(&locked.state)),
             metrics::write_textfile(self.config, &locked.state),
         ];
         outcomes

@@ -9,6 +9,8 @@ pub mod command;
 pub mod counters;
 pub mod gpu;
 pub mod host;
+pub mod job_hooks;
+pub mod jobs;
 pub mod kernel_log;
 pub mod leases;
 pub mod metrics;

@@ -1,6 +1,8 @@
 //! The list of the checks. A new one gets a line here.
 
 use gpuwarden_host::child::result_of;
+use gpuwarden_host::kmsg;
+use gpuwarden_host::record::State;
 use gpuwarden_policy::config::{Config, SectionKind};
 use gpuwarden_policy::finding::{Check, Finding};
 use gpuwarden_policy::record::PassiveRun;
@@ -34,6 +36,13 @@ pub struct Memory {
 }
 
 impl Memory {
+    /// Tells the jobs' hooks how far the kernel log has been read, once `state` is stored.
+    pub fn note_position(state: &State) {
+        if let Ok(cursor) = kernel_log::Cursor::deserialize(&state.watch.memory["kernel_log"]) {
+            kmsg::note_read_up_to(cursor.next());
+        }
+    }
+
     /// Forgets the counters' increases, so that errors from before a repair do not count after it.
     pub fn restart_counts(&mut self) {
         self.gpu.restart_counts();
@@ -53,7 +62,7 @@ pub fn run_passive(inputs: &Inputs, memory: &mut Memory) -> PassiveRun {
         ),
         (
             Check::KernelLog,
-            Box::new(|| kernel_log::probe::check(inputs, &mut memory.kernel_log)),
+            Box::new(|| kernel_log::probe::check(inputs.config, &mut memory.kernel_log)),
         ),
         (
             Check::Network,

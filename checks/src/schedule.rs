@@ -9,11 +9,13 @@ use gpuwarden_policy::config::Config;
 use gpuwarden_policy::finding::{Check, Finding, MIG, Verdict};
 use gpuwarden_policy::paths::HISTORY_DIR;
 use gpuwarden_policy::record::{Decision, Input, Record};
+use gpuwarden_policy::units::Span;
 use serde_json::json;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::active::last_result::{LastResult, Next, is_measured_again};
 use crate::active::{ActiveCheck, Attempt, FABRIC_STARTING, Measurement, Mode, idle};
+use crate::bandwidth::probe::BandwidthCheck;
 use crate::checker::{Checker, report};
 use crate::gpu::probe;
 use crate::{registry, training};
@@ -36,28 +38,41 @@ pub struct Scheduled<'a> {
 
 /// Those that the config asks for.
 pub fn all<'a>(checker: &'a Checker<'a>) -> Vec<Scheduled<'a>> {
-    let (config, node): (&Config, &str) = (checker.config, &checker.slurm.node);
-    let checks = registry::active_checks(config, node);
+    let checks = registry::active_checks(checker.config, &checker.slurm.node).into_iter();
+    checks.map(|check| schedule(checker, check)).collect()
+}
+
+/// The bandwidth check, whether or not the config asks for it.
+pub fn bandwidth<'a>(checker: &'a Checker<'a>) -> Scheduled<'a> {
+    let (config, node, check) = (checker.config, &*checker.slurm.node, Check::Bandwidth);
+    schedule(
+        checker,
+        Box::new(BandwidthCheck {
+            config,
+            node,
+            check,
+        }),
+    )
+}
+
+fn schedule<'a>(checker: &'a Checker<'a>, check: Box<dyn ActiveCheck + 'a>) -> Scheduled<'a> {
     // The files are for anybody to read, and the settings may hold a secret.
     let digest = |value: serde_json::Value| xxh3_128(value.to_string().as_bytes()).to_string();
-    let schedule = |check: Box<dyn ActiveCheck + 'a>| {
-        // A new release of ours may be what no longer works.
-        let settings = digest(json!([check.settings(), env!("CARGO_PKG_VERSION")]));
-        // A reboot ends a result because it is how most repairs end.
-        let basis = json!([
-            settings,
-            node::boot_id(),
-            config.settings.drain.dry_run,
-            check.circumstances()
-        ]);
-        Scheduled {
-            checker,
-            check,
-            settings,
-            basis: digest(basis).into(),
-        }
-    };
-    checks.into_iter().map(schedule).collect()
+    // A new release of ours may be what no longer works.
+    let settings = digest(json!([check.settings(), env!("CARGO_PKG_VERSION")]));
+    // A reboot ends a result because it is how most repairs end.
+    let basis = json!([
+        settings,
+        node::boot_id(),
+        checker.settings().dry_run,
+        check.circumstances()
+    ]);
+    Scheduled {
+        checker,
+        check,
+        settings,
+        basis: digest(basis).into(),
+    }
 }
 
 impl Scheduled<'_> {
@@ -93,6 +108,13 @@ impl Scheduled<'_> {
     pub fn valid_result(&self, record: &Record) -> Option<Finding> {
         let last = self.current_result(record)?;
         Some(self.checker.classify(record, last.finding))
+    }
+
+    /// The same, if it is younger than `age`.
+    pub fn result_within(&self, age: Span, record: &Record) -> Option<Finding> {
+        let last = self.current_result(record)?;
+        let is_young = node::now().saturating_sub(last.measured_at) < age.0.as_secs();
+        is_young.then(|| self.checker.classify(record, last.finding))
     }
 
     /// When it is next due. `None` if it never is.

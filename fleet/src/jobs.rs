@@ -6,11 +6,13 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use gpuwarden_bench::team::peers;
 use gpuwarden_host::child;
 use gpuwarden_host::command::{End, Output, Process, Programs, poll};
 use gpuwarden_host::slurm::Commands;
 use gpuwarden_policy::config::Config;
 use gpuwarden_policy::hostlist;
+use gpuwarden_policy::job::OWN_JOBS;
 use gpuwarden_policy::node_state::{SINFO_FORMAT, parse_sinfo};
 use gpuwarden_policy::units::Span;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -76,7 +78,7 @@ impl Jobs {
         }
         Ok(Jobs {
             programs: programs(config),
-            prefix: format!("gpuwarden-{id}-"),
+            prefix: format!("{OWN_JOBS}{id}-"),
             srun_args: srun_args(config, reservation),
             wait: config.get::<sweep::Settings>().wait,
         })
@@ -131,9 +133,7 @@ impl Jobs {
         ]);
         srun.args(srun::options(nodes, terms, need, &self.srun_args));
         // Only the job's own tasks may join its benchmark, since nodes are drained on the result.
-        let mut key = [0; 16];
-        rustix::rand::getrandom(&mut key, rustix::rand::GetRandomFlags::empty())?;
-        srun.env("GPUWARDEN_BENCH_KEY", u128::from_le_bytes(key).to_string());
+        srun.env("GPUWARDEN_BENCH_KEY", peers::random_key()?);
         srun.arg(std::env::current_exe()?);
         srun.args([child::FLAG, service, order]);
         let srun = Process::start(srun)?;

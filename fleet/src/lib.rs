@@ -1,13 +1,16 @@
-//! Work across nodes: sweeps, the straggler test, calibration and reports.
+//! Work across nodes: sweeps, pre-flights, the straggler test, a job's verdict, calibration and reports.
 
 #[macro_use]
 extern crate gpuwarden_host;
 
 pub mod archive;
 pub mod calibrate;
+pub mod job_verdict;
 pub mod jobs;
+pub mod measure;
 pub mod pipeline;
 pub mod placer;
+pub mod preflight;
 pub mod report;
 pub mod scheduling;
 pub mod scope;

@@ -1,17 +1,12 @@
 //! Starting the copy of the health check that does the slow part, outside slurmd's limits.
-//!
-//! With `CpuSpecList`, `CoreSpecCount` or `MemSpecLimit`, slurmd and its children have only the
-//! reserved cores and memory. A benchmark that ran there would measure those.
 
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 use gpuwarden_host::command::Programs;
-use gpuwarden_host::{config, node};
+use gpuwarden_host::{config, limits, node};
 use gpuwarden_policy::units::Span;
-use rustix::thread::{CpuSet, sched_setaffinity};
 
 /// How long systemd-run may take: what is left of slurmd's 60 s after the passive checks.
 const PATIENCE: Span = Span::secs(8);
@@ -26,7 +21,7 @@ const PROPERTIES: [&str; 4] = [
 ];
 
 pub fn start() -> Result<()> {
-    if !Path::new("/run/systemd/system").exists() {
+    if !limits::has_systemd() {
         return as_child(&[]);
     }
     as_service().or_else(|error| {
@@ -65,11 +60,4 @@ fn as_child(flags: &[&str]) -> Result<()> {
     copy.spawn()
         .map(drop)
         .context("cannot start the detached check")
-}
-
-/// Undoes the binding that the copy has inherited, from slurmd or from systemd's `CPUAffinity`.
-pub fn use_every_cpu() -> Result<()> {
-    let mut all = CpuSet::new();
-    (0..CpuSet::MAX_CPU).for_each(|cpu| all.set(cpu));
-    sched_setaffinity(None, &all).context("cannot leave slurmd's CPUs")
 }

@@ -12,7 +12,7 @@ use gpuwarden_checks::checker::{Checker, Round};
 use gpuwarden_checks::registry::SECTIONS;
 use gpuwarden_checks::{leases, repair, schedule};
 use gpuwarden_host::record::Locked;
-use gpuwarden_host::{config, lease, lock, log, node, notify, record, trust};
+use gpuwarden_host::{config, lease, limits, lock, log, node, notify, record, trust};
 use gpuwarden_policy::finding::{Finding, Verdict};
 use gpuwarden_policy::record::Decision;
 
@@ -61,7 +61,7 @@ fn run(args: &Args) -> Result<Verdict> {
     ensure!(trust::is_root(), "the health check needs root");
     lease::remove_orphan_marker();
     if args.detached {
-        detach::use_every_cpu().unwrap_or_else(log::warning);
+        limits::use_every_cpu().unwrap_or_else(log::warning);
         return slow_part(args, Vec::new());
     }
     let quick = quick_part();

@@ -1,6 +1,8 @@
 //! What this program can do as a child of itself: `gpuwarden --child NAME`.
 
+use gpuwarden_fleet::preflight;
 use gpuwarden_host::child::Service;
+use gpuwarden_host::job::{handover, output};
 
 pub const ALL: &[Service] = &[
     ("nvml", gpuwarden_checks::gpu::probe::serve),
@@ -16,5 +18,12 @@ pub const ALL: &[Service] = &[
         gpuwarden_host::notify::SERVICE,
         gpuwarden_host::notify::serve,
     ),
+    ("minors", gpuwarden_checks::jobs::serve_minors),
+    (handover::AT_START, gpuwarden_checks::job_hooks::serve_start),
+    (handover::AT_END, gpuwarden_checks::job_hooks::serve_end),
+    (output::SERVICE, output::serve),
+    (handover::PREFLIGHT, preflight::in_prolog::serve),
+    (preflight::in_job::SERVICE, preflight::in_job::serve),
+    (preflight::test::SERVICE, preflight::test::serve),
     ("trial", gpuwarden_fleet::sweeper::trial::serve),
 ];

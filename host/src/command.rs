@@ -29,6 +29,7 @@ pub struct Programs {
     pub timeout: Span,
     /// The time by which all programs must have finished.
     deadline: Option<Instant>,
+    has_plain_times: bool,
 }
 
 impl Programs {
@@ -38,6 +39,15 @@ impl Programs {
             paths,
             timeout,
             deadline: None,
+            has_plain_times: false,
+        }
+    }
+
+    /// Has Slurm's commands print times as seconds since 1970.
+    pub fn with_plain_times(self) -> Programs {
+        Programs {
+            has_plain_times: true,
+            ..self
         }
     }
 
@@ -80,6 +90,7 @@ impl Programs {
         // A configless site without DNS records tells its commands this way.
         let server = std::env::var_os("SLURM_CONF_SERVER");
         command.envs(server.map(|server| ("SLURM_CONF_SERVER", server)));
+        command.envs(self.has_plain_times.then_some(("SLURM_TIME_FORMAT", "%s")));
         Ok(command)
     }
 

@@ -31,6 +31,11 @@ pub fn settings_or_defaults(node: &str) -> Settings {
         .unwrap_or_default()
 }
 
+/// For the hooks that run with every job: see [`Settings::resolve_quickly`].
+pub fn quick_settings(node: &str) -> Result<Settings> {
+    Settings::resolve_quickly(&sources(None)?, node)
+}
+
 /// The standard config files, without the check that only root can write them. Use them only to
 /// decide whether the config needs loading, never to act on.
 pub fn unchecked_sources() -> Result<Vec<Source>> {

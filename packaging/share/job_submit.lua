@@ -27,7 +27,7 @@ local slurm = rawget(_G, "slurm")
 local gpuwarden = {
     -- The features whose jobs are made exclusive.
     ---@type string[]
-    whole_node = { "nvperf", "perf" },
+    whole_node = { "nvperf", "perf", "preflight" },
     -- The features that share a node, and that --prefer must not displace either.
     ---@type string[]
     shared = {},

@@ -12,6 +12,9 @@ use anyhow::{Result, bail, ensure};
 pub const NVPERF: &str = "nvperf";
 /// The feature that opens the CPU's performance counters.
 pub const PERF: &str = "perf";
+/// The feature that tests a job's nodes before it starts. It changes no setting.
+pub const PREFLIGHT: &str = "preflight";
+/// The features that change a node's settings.
 pub const BUILT_IN: [&str; 2] = [NVPERF, PERF];
 
 /// Slurm itself allows one level of parentheses inside one of brackets.

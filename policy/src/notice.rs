@@ -17,18 +17,19 @@ pub struct Notice {
 
 impl Notice {
     pub fn refusal(node: &str, why: &str) -> Notice {
-        Notice::new(true, &format!("job refused on {node}: {why}"))
+        Notice::new(true, &[format!("job refused on {node}: {why}")])
     }
 
-    pub fn information(message: &str) -> Notice {
-        Notice::new(false, message)
+    pub fn information(lines: &[String]) -> Notice {
+        Notice::new(false, lines)
     }
 
-    fn new(refused: bool, message: &str) -> Notice {
+    fn new(refused: bool, lines: &[String]) -> Notice {
+        let line = |text: &String| one_line(&format!("gpuwarden: {text}"), 600);
         Notice {
             format: 1,
             refused,
-            message: one_line(&format!("gpuwarden: {message}"), 600),
+            message: Vec::from_iter(lines.iter().map(line)).join("\n"),
         }
     }
 

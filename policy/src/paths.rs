@@ -12,6 +12,9 @@ pub const PROLOG: &str = "gpuwarden-prolog";
 pub const EPILOG: &str = "gpuwarden-epilog";
 pub const HEALTHCHECK: &str = "gpuwarden-healthcheck";
 
+/// The command, which the hooks run for work that is rare or slow. It is in the same folder as they.
+pub const COMMAND: &str = "gpuwarden";
+
 /// State that a reboot clears. Only root may enter.
 pub const RUN_DIR: &str = "/run/gpuwarden";
 
@@ -40,3 +43,9 @@ pub fn notice(job_id: u32) -> PathBuf {
 pub fn token(job_id: u32) -> PathBuf {
     Path::new(RUN_DIR).join(format!("job-{job_id}.held"))
 }
+
+/// A [`Stay`](crate::stay::Stay) for each job on the node, and for those that have just ended.
+pub const STAYS: &str = "/run/gpuwarden/jobs";
+
+/// An empty file that exists while the node's record has nothing that concerns a job.
+pub const ALL_CLEAR: &str = "/run/gpuwarden/all-clear";

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::constraint::BUILT_IN;
+use crate::constraint::{BUILT_IN, PREFLIGHT};
 
 pub struct Args {
     bindir: Option<PathBuf>,
@@ -15,7 +15,11 @@ impl Args {
     pub fn parse(words: Vec<String>) -> Args {
         let mut args = Args {
             bindir: None,
-            whole_node: BUILT_IN.map(str::to_owned).into(),
+            whole_node: BUILT_IN
+                .iter()
+                .chain(&[PREFLIGHT])
+                .map(|name| name.to_string())
+                .collect(),
             unknown: Vec::new(),
         };
         for word in words {

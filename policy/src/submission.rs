@@ -3,7 +3,7 @@
 //! SPANK shows no options at submission, so they are read again here, the way getopt does. This
 //! is a convenience only: the prolog decides, from what the controller tells it.
 
-use crate::constraint::{NVPERF, requests};
+use crate::constraint::{NVPERF, PREFLIGHT, requests};
 use crate::job::is_part_of_gpu;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,8 +81,14 @@ pub fn amend(
     let asks_for_gpus = first.asks_for_gpus || in_environment.iter().any(Option::is_some);
     let gpuless = client != Client::Sbatch && !asks_for_gpus && names(&first.constraint, NVPERF);
     let notes = [
-        whole_node
-            .map(|name| format!("{name} changes the whole node, so this job asks for --exclusive")),
+        whole_node.map(|name| {
+            let verb = if name == PREFLIGHT {
+                "tests"
+            } else {
+                "changes"
+            };
+            format!("{name} {verb} the whole node, so this job asks for --exclusive")
+        }),
         displaced.map(|name| {
             format!("a satisfied --prefer replaces --constraint, so name {name} in --prefer too")
         }),

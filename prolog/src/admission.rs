@@ -5,6 +5,7 @@ use gpuwarden_host::hook::RELOAD_PATIENCE;
 use gpuwarden_host::lock::NodeLock;
 use gpuwarden_host::slurm::Slurm;
 use gpuwarden_host::{lease, log, node};
+use gpuwarden_policy::config::{Settings, Source};
 use gpuwarden_policy::job::Job;
 use gpuwarden_policy::lease::{Changes, Lease};
 use gpuwarden_policy::notice::Notice;
@@ -21,9 +22,13 @@ fn refusal(why: &Error) -> Option<Notice> {
 }
 
 /// Returns what the job's owner must be told. An error means that the node is unfit for any job.
-pub fn admit(job: &Job) -> Result<Option<Notice>> {
+pub fn admit(
+    job: &Job,
+    sources: &Result<Vec<Source>>,
+    parsed: Option<&Settings>,
+) -> Result<Option<Notice>> {
     lease::remove_orphan_marker();
-    let asked = Asked::of(job);
+    let asked = Asked::of(job, sources, parsed);
     let is_plain = || matches!(asked, Ok(None)) && !lease::has_ledger();
     if is_plain() && !NodeLock::was_ever_taken() {
         return Ok(None);
@@ -44,7 +49,7 @@ pub fn admit(job: &Job) -> Result<Option<Notice>> {
         return Ok(None);
     };
     match asked.and_then(|asked| serve(&lock, job, asked, &neighbours)) {
-        Ok(confirmation) => Ok(confirmation.map(|text| Notice::information(&text))),
+        Ok(confirmation) => Ok(confirmation.map(|text| Notice::information(&[text]))),
         Err(why) => {
             lease::restore(&lock)
                 .inspect_err(|_| log::error(format!("job {}: {why:#}", job.run.id)))?;

@@ -22,24 +22,35 @@ pub struct Asked {
 
 impl Asked {
     /// `None` for a job that needs no changes. Most such jobs are recognised without parsing the
-    /// config.
-    pub fn of(job: &Job) -> Result<Option<Asked>> {
+    /// config, or else without its machine profiles. `parsed` is the config where the prolog has
+    /// already parsed it that way.
+    pub fn of(
+        job: &Job,
+        sources: &Result<Vec<Source>>,
+        parsed: Option<&Settings>,
+    ) -> Result<Option<Asked>> {
         let may_need_sidecars = job.spans_nodes && (job.gpus > 0 || job.exclusive == Some(true));
         if !may_need_sidecars && job.features().next().is_none() {
             return Ok(None);
         }
-        let sources = config::unchecked_sources();
         let built_in = job.features().any(|name| BUILT_IN.contains(&name));
-        let may_concern_job = |source: &Source| {
-            job.features()
-                .any(|name| source.may_define_constraint(name))
-                || (may_need_sidecars && source.may_bring_sidecars())
+        let is_ordinary = |sources: &Vec<Source>| {
+            let may_define = |source: &Source| {
+                job.features()
+                    .any(|name| source.may_define_constraint(name))
+            };
+            let defines_none = |settings: &Settings| {
+                settings
+                    .constraints_of(job)
+                    .is_ok_and(|asked| asked.is_empty())
+            };
+            let parse = || Settings::resolve_quickly(sources, &node::name());
+            !(may_need_sidecars && sources.iter().any(Source::may_bring_sidecars))
+                && (!sources.iter().any(may_define)
+                    || parsed
+                        .map_or_else(|| parse().is_ok_and(|it| defines_none(&it)), defines_none))
         };
-        if !built_in
-            && sources
-                .as_ref()
-                .is_ok_and(|sources| !sources.iter().any(may_concern_job))
-        {
+        if !built_in && sources.as_ref().is_ok_and(is_ordinary) {
             return Ok(None);
         }
         let is_meant =

@@ -1,15 +1,12 @@
 //! Telling a job's owner the outcome, and stopping a refused job without draining the node.
 
-use std::io::Write;
-use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
-use gpuwarden_host::command::{Process, Programs};
+use anyhow::{Context, Result};
 use gpuwarden_host::hook::Caller;
 use gpuwarden_host::slurm::{Commands, Slurm};
-use gpuwarden_host::{config, lease, log, node, store};
-use gpuwarden_policy::job::Job;
+use gpuwarden_host::{config, job, lease, log, node, store};
+use gpuwarden_policy::job::{Details, Job, Shown, comment};
 use gpuwarden_policy::notice::Notice;
 use gpuwarden_policy::paths;
 
@@ -31,14 +28,17 @@ pub fn deliver(job: &Job, caller: Caller, notice: &Notice) -> Result<()> {
         job.user,
         notice.fact()
     ));
-    let refused = Refused::new(job, &notice.message);
+    let node = node::name();
+    let programs = Slurm::new(&node, &config::settings_or_defaults(&node).paths).programs;
+    let slurm = Commands(&programs);
+    let details = slurm.job(job.run.id);
     // The plugin fails a job when a task starts on this node, which is enough for a one-node batch
     // job. Other jobs must be cancelled: salloc may never start a task here, and a job on several
     // nodes would go on running on the others.
-    if left_for_plugin && !job.spans_nodes && !refused.is_interactive() {
+    if left_for_plugin && !job.spans_nodes && !details.as_ref().is_ok_and(|it| !it.is_batch) {
         return Ok(());
     }
-    match refused.cancel() {
+    match details.and_then(|details| cancel(slurm, &details, &notice.message)) {
         // Failing the prolog is now the only way to keep the job from running with another job's
         // settings.
         Err(error) if !left_for_plugin && lease::has_ledger() => return Err(error),
@@ -50,85 +50,32 @@ pub fn deliver(job: &Job, caller: Caller, notice: &Notice) -> Result<()> {
     Ok(())
 }
 
-struct Refused<'a> {
-    job: &'a Job,
-    /// What scancel and scontrol are to act on: one task of an array, or all of a heterogeneous job.
-    name: Result<String>,
-    message: &'a str,
-    programs: Programs,
-}
-
-impl<'a> Refused<'a> {
-    fn new(job: &'a Job, message: &'a str) -> Self {
-        let node = node::name();
-        let settings = config::settings_or_defaults(&node);
-        let slurm = Slurm::new(&node, &settings.paths);
-        let name = match job.het_job {
-            Some(leader) => Ok(leader.to_string()),
-            None => slurm.listing(job.run.id).map(|listing| listing.name),
-        };
-        Refused {
-            job,
-            name,
-            message,
-            programs: slurm.programs,
+/// A cancelled job prints nothing, so the reason goes everywhere that its owner may look.
+fn cancel(slurm: Commands, job: &Details, message: &str) -> Result<()> {
+    let leader = slurm.leader(job)?;
+    let is_batch_host = || {
+        (slurm.show_job(&leader))
+            .is_ok_and(|text| Shown(&text).word("BatchHost") == Some(&node::name()))
+    };
+    // Often every node refuses the job for the same reason. The batch host gets a head start, so
+    // that the owner is told only once.
+    if (job.spans_nodes() || job.het_job.is_some()) && !is_batch_host() {
+        std::thread::sleep(Duration::from_secs(2));
+        if slurm
+            .job(job.id)
+            .is_ok_and(|now| !now.is_running || now.restarts != job.restarts)
+        {
+            return Ok(());
         }
     }
-
-    /// The rest of the line after a key of `scontrol show job`. The job's owner can forge these
-    /// values, but gains nothing by it.
-    fn detail(&self, key: &str) -> Option<String> {
-        let details = Commands(&self.programs)
-            .show(&["job", self.name.as_ref().ok()?])
-            .ok()?;
-        let (_, rest) = details.split_once(&format!(" {key}="))?;
-        Some(rest.lines().next()?.trim().to_owned())
+    _ = slurm.admin_comment(&leader).and_then(|theirs| {
+        let whole = comment::appended(&theirs, message).context("the comment is full")?;
+        slurm.set_admin_comment(&leader, &whole)
+    });
+    // `scontrol notify` takes only a plain job id, and never applies it to a whole array.
+    _ = slurm.notify(leader.id, message);
+    if let Ok(Some(output)) = job::output_of(slurm, job) {
+        _ = output.append(message);
     }
-
-    fn is_interactive(&self) -> bool {
-        self.detail("BatchFlag")
-            .is_some_and(|rest| rest.starts_with('0'))
-    }
-
-    /// A cancelled job prints nothing, so the reason goes everywhere that its owner may look.
-    fn cancel(&self) -> Result<()> {
-        let name = self.name.as_ref().map_err(|error| anyhow!("{error:#}"))?;
-        // Often every node refuses the job for the same reason. The batch host gets a head start,
-        // so that the owner is told only once.
-        if self.job.spans_nodes && self.detail("BatchHost") != Some(node::name()) {
-            std::thread::sleep(Duration::from_secs(2));
-            if self
-                .detail("AdminComment")
-                .is_some_and(|text| text.starts_with("gpuwarden:"))
-            {
-                return Ok(());
-            }
-        }
-        _ = Commands(&self.programs).set_admin_comment(name, self.message);
-        // `scontrol notify` takes only a plain job id, and never applies it to a whole array.
-        _ = Commands(&self.programs)
-            .notify(self.job.het_job.unwrap_or(self.job.run.id), self.message);
-        _ = self.append_to_output();
-        Commands(&self.programs).cancel(&[name])
-    }
-
-    /// Appends the reason to the job's output file. It runs as the job's owner, who chose the path.
-    fn append_to_output(&self) -> Result<()> {
-        let path = self
-            .detail("StdOut")
-            .filter(|path| path.starts_with('/') && !path.contains('%'));
-        let (uid, gid) = self
-            .job
-            .uid
-            .zip(self.job.gid)
-            .context("the job has no owner")?;
-        let (reader, mut writer) = std::io::pipe()?;
-        writeln!(writer, "{}", self.message)?;
-        drop(writer);
-        let mut tee = self.programs.command("tee")?;
-        tee.args(["--append", &path.context("the job has no output file")?]);
-        tee.uid(uid).gid(gid).stdin(reader);
-        Process::start(tee)?.finish(self.programs.timeout, || false)?;
-        Ok(())
-    }
+    slurm.cancel(&[&job.whole_name()])
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use gpuwarden_policy::constraint::BUILT_IN;
+use gpuwarden_policy::constraint::{BUILT_IN, PREFLIGHT};
 use gpuwarden_policy::job::Job;
 use gpuwarden_policy::notice::{FROM_PLUGIN, Notice};
 use gpuwarden_policy::paths;
@@ -31,15 +31,26 @@ pub fn prolog(spank: &Spank) -> Outcome {
     }
     // An earlier run of a requeued job may have left one.
     _ = fs::remove_file(paths::notice(job.run.id));
-    let is_ours = |name: &str| {
-        BUILT_IN.contains(&name) || spank.args.whole_node.iter().any(|own| own == name)
+    let changes_node = |name: &str| {
+        name != PREFLIGHT
+            && (BUILT_IN.contains(&name) || spank.args.whole_node.iter().any(|own| own == name))
     };
     match run(spank, paths::PROLOG) {
         Ok(()) => Ok(()),
         Err(Trouble::Unfit) => Err(Failed),
         // Let ordinary jobs run: a wrong bindir= affects every node, and must not stop the cluster.
-        Err(Trouble::NoAnswer(_)) if !has_ledger() && !job.features().any(is_ours) => Ok(()),
-        Err(Trouble::NoAnswer(why)) => refuse(&job, &why).map_err(|_| Failed),
+        Err(Trouble::NoAnswer(why)) if !has_ledger() && !job.features().any(changes_node) => {
+            if job.features().any(|name| name == PREFLIGHT) {
+                let warning = format!("warning: the pre-flight could not run: {why}");
+                _ = leave(&job, &Notice::information(&[warning]));
+            }
+            Ok(())
+        }
+        Err(Trouble::NoAnswer(why)) => {
+            let node = std::env::var("SLURMD_NODENAME").unwrap_or_default();
+            let notice = Notice::refusal(&node, &format!("{why}; tell an administrator"));
+            leave(&job, &notice).map_err(|_| Failed)
+        }
     }
 }
 
@@ -59,9 +70,7 @@ fn has_ledger() -> bool {
     Path::new(paths::LEDGER).exists()
 }
 
-fn refuse(job: &Job, why: &str) -> std::io::Result<()> {
-    let node = std::env::var("SLURMD_NODENAME").unwrap_or_default();
-    let notice = Notice::refusal(&node, &format!("{why}; tell an administrator"));
+fn leave(job: &Job, notice: &Notice) -> std::io::Result<()> {
     DirBuilder::new()
         .recursive(true)
         .mode(0o700)

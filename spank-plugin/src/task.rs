@@ -23,7 +23,7 @@ pub fn deliver_notice(spank: &Spank) -> Outcome {
     }
     // A confirmation is printed only once, by the first step on the first node.
     if speaks_for_node && std::fs::remove_file(&path).is_ok() && spank.node_index() == Some(0) {
-        ffi::tell(&notice.message);
+        notice.message.lines().for_each(ffi::tell);
     }
     Ok(())
 }

@@ -18,8 +18,8 @@ fn a_fatal_xid_drains_past_the_budget_once_and_again_after_a_reboot_only_if_it_r
     node.undrain();
     assert_eq!((node.health_check().code, node.drain_reason()), (0, None));
     node.reboot();
-    node.log(0, LOST);
     cluster.sbatch("", "true").completes();
+    node.log(0, LOST);
     node.health_check();
     assert!(node.drain_reason().is_some());
 }

@@ -20,6 +20,7 @@ mod init;
 mod install_page;
 mod job_kinds;
 mod job_submit;
+mod jobs;
 mod kernel_log;
 mod lab;
 mod metrics;
@@ -27,6 +28,7 @@ mod network;
 mod nvperf;
 mod packages;
 mod plain_hooks;
+mod preflight;
 mod record;
 mod recovery;
 mod reload;
@@ -86,7 +88,7 @@ fn troubles(node: &Node, command: &str) -> Vec<String> {
 
 /// From here on /run/asked exists once the node has run one of Slurm's commands.
 fn watch_controller_calls(node: &Node) {
-    for tool in ["sinfo", "squeue", "scontrol"] {
+    for tool in ["sinfo", "squeue", "scontrol", "sacct", "sacctmgr"] {
         install_script(
             node,
             tool,
@@ -95,7 +97,7 @@ fn watch_controller_calls(node: &Node) {
     }
 }
 
-fn install_script(node: &Node, name: &str, body: &str) {
+fn install_script(node: &Machine, name: &str, body: &str) {
     node.write("/run/script", format!("#!/bin/bash\n{body}\n"));
     node.ok(&format!("install /run/script /usr/sbin/{name}"));
 }

@@ -2,6 +2,7 @@
 
 mod guest;
 mod health;
+mod jobs;
 mod node;
 mod nvperf;
 mod repair;

@@ -1,7 +1,7 @@
 //! All the ranks of a run, on this node or on those of an srun, as task 0 commands them.
 
 mod ask;
-mod peers;
+pub mod peers;
 pub mod workers;
 
 use std::net::TcpStream;

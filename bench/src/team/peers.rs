@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::workers::{Command, WorkerSetup, Workers};
 use crate::workload::Task;
 
-const GREETING: Duration = Duration::from_secs(5);
+pub const GREETING: Duration = Duration::from_secs(5);
 const LONGEST_LINE: u64 = 1 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,6 +42,13 @@ impl Hello {
     }
 }
 
+/// A word that nobody can guess.
+pub fn random_key() -> Result<String> {
+    let mut bytes = [0; 16];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
+    Ok(u128::from_le_bytes(bytes).to_string())
+}
+
 pub fn send(mut stream: &TcpStream, value: &impl Serialize) -> std::io::Result<()> {
     stream.write_all(format!("{}\n", serde_json::json!(value)).as_bytes())
 }
@@ -54,7 +61,7 @@ pub fn receive<T: DeserializeOwned>(input: &mut BufReader<TcpStream>) -> Option<
 }
 
 /// Waits only briefly for the other side's first line.
-fn greeting<T: DeserializeOwned>(stream: TcpStream) -> Option<(T, BufReader<TcpStream>)> {
+pub fn greeting<T: DeserializeOwned>(stream: TcpStream) -> Option<(T, BufReader<TcpStream>)> {
     stream.set_nodelay(true).ok()?;
     stream.set_write_timeout(Some(GREETING)).ok()?;
     stream.set_read_timeout(Some(GREETING)).ok()?;
@@ -64,11 +71,8 @@ fn greeting<T: DeserializeOwned>(stream: TcpStream) -> Option<(T, BufReader<TcpS
     Some((first, input))
 }
 
-/// Run by task 0: waits for the other tasks to connect, and returns them in order.
-pub fn gather(task: &Task, patience: Span) -> Result<Vec<(Hello, BufReader<TcpStream>)>> {
-    if task.count == 1 {
-        return Ok(Vec::new());
-    }
+/// Listens on the first of the ports that is free, without blocking.
+pub fn listen(ports: impl IntoIterator<Item = u16>) -> Result<TcpListener> {
     // Each task takes two descriptors, and the usual soft limit is 1,024.
     let mut files = getrlimit(Resource::Nofile);
     files.current = files.maximum;
@@ -78,12 +82,21 @@ pub fn gather(task: &Task, patience: Span) -> Result<Vec<(Hello, BufReader<TcpSt
         Ipv6Addr::UNSPECIFIED.into(),
     ];
     // An IPv6 socket takes IPv4 too, where the kernel has IPv6 at all.
-    let addresses = task
-        .ports()
-        .map(|port| [1, 0].map(|at| SocketAddr::new(anywhere[at], port)));
-    let listener =
-        TcpListener::bind(addresses.as_flattened()).context("cannot listen for the other tasks")?;
+    let addresses = ports
+        .into_iter()
+        .flat_map(|port| [1, 0].map(|at| SocketAddr::new(anywhere[at], port)));
+    let listener = TcpListener::bind(&Vec::from_iter(addresses)[..])
+        .context("cannot listen for the other tasks")?;
     listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+/// Run by task 0: waits for the other tasks to connect, and returns them in order.
+pub fn gather(task: &Task, patience: Span) -> Result<Vec<(Hello, BufReader<TcpStream>)>> {
+    if task.count == 1 {
+        return Ok(Vec::new());
+    }
+    let listener = listen(task.ports())?;
     let mut peers: Vec<Option<_>> = (1..task.count).map(|_| None).collect();
     let (sender, greeted) = mpsc::channel();
     poll(patience.0, || {
@@ -127,7 +140,7 @@ pub fn gather(task: &Task, patience: Span) -> Result<Vec<(Hello, BufReader<TcpSt
 }
 
 /// The addresses at which task 0 may listen. If its node's name does not resolve, NodeAddr is used.
-fn leader(task: &Task, programs: &Programs) -> Result<Vec<SocketAddr>> {
+pub fn leader(task: &Task, programs: &Programs) -> Result<Vec<SocketAddr>> {
     let node = &task.first_node;
     let found = (&**node, 0).to_socket_addrs().or_else(|_| {
         let address = Commands(programs).nodes("NodeAddr:200", &["-n", node])?;

@@ -1,13 +1,14 @@
 //! This process's place among the tasks of an srun, and its share of the node's GPUs.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use anyhow::{Context, Result, ensure};
 use gpuwarden_policy::hostlist;
+use serde::{Deserialize, Serialize};
 
 use super::pattern::scramble;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Task {
     pub id: u32,
     pub count: u32,
@@ -19,6 +20,8 @@ pub struct Task {
     pub first_node: String,
     /// The same for every task of this step, and for no other's.
     pub key: String,
+    /// Use ports that only root can listen on, so that no user can pose as task 0.
+    pub has_roots_ports: bool,
 }
 
 impl Default for Task {
@@ -31,6 +34,7 @@ impl Default for Task {
             local_count: 1,
             first_node: String::new(),
             key: String::new(),
+            has_roots_ports: false,
         }
     }
 }
@@ -90,16 +94,28 @@ impl Task {
                 .next()
                 .unwrap_or_default(),
             key: key.map(|name| variable(name).unwrap_or_default()).join("."),
+            has_roots_ports: false,
         })
     }
 
-    /// The ports that task 0 may listen on. They are below the kernel's ephemeral range.
+    /// Both ranges are below the kernel's ephemeral one.
+    pub fn port_range(&self) -> RangeInclusive<u16> {
+        if self.has_roots_ports {
+            700..=999
+        } else {
+            20_000..=29_999
+        }
+    }
+
+    /// The ports that task 0 may listen on.
     pub fn ports(&self) -> [u16; 4] {
         let hash = self
             .key
             .bytes()
             .fold(0, |hash, byte| scramble(hash ^ u64::from(byte)));
-        [0, 1, 2, 3].map(|attempt| 20_000 + (scramble(hash ^ attempt) % 10_000) as u16)
+        let range = self.port_range();
+        [0, 1, 2, 3]
+            .map(|attempt| range.start() + (scramble(hash ^ attempt) % range.len() as u64) as u16)
     }
 
     pub fn gpus(&self, visible: u32, asked: Option<u32>) -> Result<Range<u32>> {

@@ -8,6 +8,8 @@ pub enum Class {
     /// The message says that a fault has ended. The config cannot make it a warning or a failure.
     Relief,
     Harmless,
+    /// A user's program caused it, and the node needs nothing.
+    Program,
     Notable,
     /// Drains the node if the drain budget allows.
     Fault,
@@ -18,7 +20,7 @@ pub enum Class {
 impl Class {
     pub fn verdict(self) -> Verdict {
         match self {
-            Class::Relief | Class::Harmless => Verdict::Pass,
+            Class::Relief | Class::Harmless | Class::Program => Verdict::Pass,
             Class::Notable => Verdict::Warn,
             Class::Fault | Class::Fatal => Verdict::Fail,
         }

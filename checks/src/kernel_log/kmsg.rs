@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use gpuwarden_policy::finding::{Finding, Verdict};
+use gpuwarden_policy::kernel_record::Record;
 use gpuwarden_policy::text::counted;
 use serde::{Deserialize, Serialize};
 
@@ -22,37 +23,23 @@ pub struct Cursor {
     /// The uptime in seconds at which the log was last read to its end.
     caught_up: Option<u64>,
     unfinished: Unfinished,
+    /// The warnings that a job's hook has read, which the next health check reports.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    unreported: Vec<Finding>,
+    /// The errors of users' programs in the records that were read last.
+    #[serde(skip)]
+    pub program_errors: Vec<Finding>,
 }
 
-/// `PRIORITY,SEQUENCE,MICROSECONDS,FLAGS[,...];TEXT`
-pub struct Record<'a> {
-    /// Programs can write to the log, but not under the kernel's facility.
-    pub is_kernel: bool,
-    pub sequence: u64,
-    pub time: Duration,
-    pub text: &'a [u8],
-}
-
-impl Record<'_> {
-    /// The indented lines that give a record's device are not records.
-    pub fn parse(line: &[u8]) -> Option<Record<'_>> {
-        line.first().filter(|first| first.is_ascii_digit())?;
-        let end = line.iter().position(|byte| *byte == b';')?;
-        let mut fields = str::from_utf8(&line[..end]).ok()?.split(',');
-        let mut number = || fields.next()?.parse::<u64>().ok();
-        Some(Record {
-            is_kernel: number()? < 8,
-            // Reject u64::MAX, because the cursor stores the next sequence number.
-            sequence: number().filter(|sequence| *sequence < u64::MAX)?,
-            time: Duration::from_micros(number()?),
-            text: line[end + 1..].trim_ascii_end(),
-        })
+impl Cursor {
+    pub fn next(&self) -> u64 {
+        self.next
     }
 
-    /// The text as one line. What follows a newline may be a user's file name, so it must not be
-    /// matched as the start of a message.
-    pub fn message(&self) -> String {
-        String::from_utf8_lossy(self.text).replace(r"\x0a", " ")
+    /// Leaves warnings for the next reading to report, as it will not see their records.
+    pub fn pass_on(&mut self, warnings: impl IntoIterator<Item = Finding>) {
+        const MOST_WARNINGS: usize = 100;
+        self.unreported = warnings.into_iter().take(MOST_WARNINGS).collect();
     }
 }
 
@@ -124,6 +111,10 @@ impl<'a> Reading<'a> {
         let all = self.tally.findings().map(|(finding, _)| finding);
         let (harmless, mut findings): (Vec<_>, Vec<_>) =
             all.partition(|finding| finding.verdict == Verdict::Pass);
+        self.cursor.program_errors = self.tally.program_errors();
+        let mut earlier = std::mem::take(&mut self.cursor.unreported);
+        earlier.retain(|old| !findings.iter().any(|new| new.is_same_fault(old)));
+        findings.splice(..0, earlier);
         if self.lost > 0 {
             let message = format!(
                 "{} overwritten before being read",

@@ -1,24 +1,18 @@
 //! The kernel's log, from where the last run left off.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::io::{self, BufRead, Read};
 use std::time::Duration;
 
+use gpuwarden_host::kmsg::{self, KMSG, open};
+use gpuwarden_policy::config::Config;
 use gpuwarden_policy::finding::Finding;
-use rustix::fs::{Mode, OFlags};
+use gpuwarden_policy::kernel_record::Record;
 
-use super::kmsg::Record;
 use super::{Cursor, Reading, Settings};
-use crate::passive::Inputs;
 
-const KMSG: &str = "/dev/kmsg";
-
-/// The kernel refuses a read that has no room for a whole record, which is 8 KiB at most.
-const BUFFER: usize = 64 << 10;
-
-pub fn check(inputs: &Inputs, cursor: &mut Cursor) -> Vec<Finding> {
+pub fn check(config: &Config, cursor: &mut Cursor) -> Vec<Finding> {
     let uptime = Duration::from_secs(rustix::system::sysinfo().uptime.unsigned_abs());
-    let mut reading = Reading::new(inputs.config.get::<Settings>(), cursor, uptime);
+    let mut reading = Reading::new(config.get::<Settings>(), cursor, uptime);
     let outcome = open().and_then(|log| read(log, &mut reading));
     reading.finish(
         outcome
@@ -27,14 +21,9 @@ pub fn check(inputs: &Inputs, cursor: &mut Cursor) -> Vec<Finding> {
     )
 }
 
-fn open() -> io::Result<File> {
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    Ok(rustix::fs::open(KMSG, flags, Mode::empty())?.into())
-}
-
 /// The kernel's own messages of this boot, as dmesg prints them, from up to `most_bytes` of its log.
 pub fn messages(most_bytes: u64) -> io::Result<String> {
-    let log = BufReader::with_capacity(BUFFER, Records(open()?)).take(most_bytes);
+    let log = kmsg::lines(open()?).take(most_bytes);
     let mut text = String::new();
     for line in log.split(b'\n') {
         if let Some(record) = Record::parse(&line?).filter(|record| record.is_kernel) {
@@ -45,7 +34,7 @@ pub fn messages(most_bytes: u64) -> io::Result<String> {
 }
 
 fn read(log: impl Read, reading: &mut Reading) -> io::Result<()> {
-    let mut log = BufReader::with_capacity(BUFFER, Records(log));
+    let mut log = kmsg::lines(log);
     let mut line = Vec::new();
     while reading.wants_more() && log.read_until(b'\n', &mut line)? > 0 {
         reading.push(&line);
@@ -54,29 +43,10 @@ fn read(log: impl Read, reading: &mut Reading) -> io::Result<()> {
     Ok(())
 }
 
-/// Wraps /dev/kmsg, which gives one record for each read, as a stream of lines that ends at the last.
-struct Records<R>(R);
-
-impl<R: Read> Read for Records<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match self.0.read(buffer) {
-            // Records were overwritten, and the next one's sequence number will say how many.
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => {
-                Err(ErrorKind::Interrupted.into())
-            }
-            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(0),
-            // A record that the kernel cut short has no newline, and would swallow the next.
-            Ok(length) if (1..buffer.len()).contains(&length) && buffer[length - 1] != b'\n' => {
-                buffer[length] = b'\n';
-                Ok(length + 1)
-            }
-            outcome => outcome,
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::io::ErrorKind;
+
     use super::{Settings, *};
 
     const LOST_GPU: &str = "NVRM: Xid (PCI:0000:4d:00): 79, GPU has fallen off the bus.\n";
@@ -132,7 +102,7 @@ mod tests {
     fn a_file_of_records_reads_like_the_device() {
         let mut file: String = (0..9000).map(|n| format!("6,{n},1,-;filler\n")).collect();
         file += &format!("4,9000,2,-;{LOST_GPU}");
-        assert!(file.len() > 2 * BUFFER);
+        assert!(file.len() > 2 * kmsg::BUFFER);
         assert_eq!(codes(file.as_bytes()), ["xid-79"]);
     }
 }

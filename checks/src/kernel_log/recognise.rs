@@ -4,6 +4,7 @@
 //! come later in them. So every match starts at the first byte and takes more than 15 bytes of a
 //! driver's own wording.
 
+use gpuwarden_policy::kernel_record::Family;
 use serde::{Deserialize, Serialize};
 
 use super::event::Event;
@@ -19,24 +20,13 @@ pub struct Unfinished {
     firmware_fatal: bool,
 }
 
-/// Substring tests come first, so that a run on a healthy node compiles no regular expression.
 pub fn recognise(message: &str, unfinished: &mut Unfinished) -> Option<Event> {
-    if message.starts_with("NVRM: Xid ") {
-        xid::event(message)
-    } else if let Some(text) = message.strip_prefix("NVRM: ") {
-        nvrm::event(text, &mut unfinished.gpu)
-    } else if message.contains("SXid (") {
-        sxid::event(message)
-    } else if message.contains("[Hardware Error]:") {
-        pcie::firmware_event(message, &mut unfinished.firmware_fatal)
-    } else if message.contains("PCIe Bus Error")
-        || message.contains(": AER: ")
-        || message.contains(": DPC: ")
-    {
-        pcie::event(message)
-    } else if message.starts_with("mlx5_") {
-        mlx5::event(message)
-    } else {
-        None
+    match Family::of(message)? {
+        Family::Xid => xid::event(message),
+        Family::Driver => nvrm::event(message.strip_prefix("NVRM: ")?, &mut unfinished.gpu),
+        Family::NvSwitch => sxid::event(message),
+        Family::Firmware => pcie::firmware_event(message, &mut unfinished.firmware_fatal),
+        Family::Pcie => pcie::event(message),
+        Family::Adapter => mlx5::event(message),
     }
 }

@@ -5,12 +5,12 @@ use std::sync::LazyLock;
 use std::time::{Duration, UNIX_EPOCH};
 
 use gpuwarden_policy::finding::{Finding, Verdict};
+use gpuwarden_policy::kernel_record::Record;
 use gpuwarden_policy::text::{counted, one_line};
 use regex::Regex;
 use serde::Deserialize;
 
 use super::event::pattern;
-use super::kmsg::Record;
 use super::prefix::Speaker;
 use super::recognise::{Unfinished, recognise};
 use super::tally::{Occurrence, Origin, Tally};

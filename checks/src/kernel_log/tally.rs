@@ -128,6 +128,17 @@ impl<'a> Tally<'a> {
         listed.chain(overflow)
     }
 
+    /// The errors that users' programs caused, in the order of the log.
+    pub fn program_errors(&self) -> Vec<Finding> {
+        let is_programs = |(_, entry): &(&Key, &Entry)| {
+            entry.event.class == Class::Program && entry.verdict < Verdict::Fail
+        };
+        let mut entries: Vec<_> = self.entries.iter().filter(is_programs).collect();
+        entries.sort_by_key(|(_, entry)| entry.order);
+        let finding = |((host, ..), entry): (&Key, &Entry)| entry.finding(host);
+        entries.into_iter().map(finding).collect()
+    }
+
     fn is_echo(&self, (host, device, _): &Key, echo: &Entry) -> bool {
         // An Xid's PCI address has no function number, so try the address without one too.
         let devices = [device, device.split('.').next().unwrap_or_default()];

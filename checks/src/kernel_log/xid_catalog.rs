@@ -2,7 +2,7 @@
 
 use gpuwarden_policy::finding::{Advice, Remedy};
 
-use super::event::Class::{self, Fatal, Fault, Harmless, Notable};
+use super::event::Class::{self, Fatal, Fault, Harmless, Notable, Program};
 
 const PROGRAM: Advice = Advice::unknown(
     Remedy::None,
@@ -64,18 +64,18 @@ pub const LINK_NOISE: Advice = Advice::hardware(
 
 #[rustfmt::skip]
 const CATALOG: &[(&[u32], Class, &str, Advice)] = &[
-    (&[8], Harmless, "a program's work timed out", PROGRAM),
-    (&[11, 25, 32], Harmless, "invalid command stream", PROGRAM),
-    (&[13, 69], Harmless, "graphics engine exception", PROGRAM),
-    (&[31], Harmless, "illegal memory access", PROGRAM),
-    (&[39, 40, 41, 70, 71, 72, 75, 76, 77, 85], Harmless, "copy engine exception", PROGRAM),
-    (&[126, 127, 128, 129, 130, 131, 132, 133, 134, 135], Harmless, "copy engine exception", PROGRAM),
-    (&[43], Harmless, "a program was stopped after its own fault", PROGRAM),
-    (&[60, 68, 83, 84, 88, 89, 96, 97, 98], Harmless, "video decoder exception", PROGRAM),
-    (&[82, 99, 100, 101, 102, 103, 104, 105], Harmless, "JPEG decoder exception", PROGRAM),
-    (&[86, 139], Harmless, "optical flow engine exception", PROGRAM),
-    (&[137], Harmless, "illegal access over NVLink", PROGRAM),
-    (&[141], Harmless, "CUDA fast path error", PROGRAM),
+    (&[8], Program, "a program's work timed out", PROGRAM),
+    (&[11, 25, 32], Program, "invalid command stream", PROGRAM),
+    (&[13, 69], Program, "graphics engine exception", PROGRAM),
+    (&[31], Program, "illegal memory access", PROGRAM),
+    (&[39, 40, 41, 70, 71, 72, 75, 76, 77, 85], Program, "copy engine exception", PROGRAM),
+    (&[126, 127, 128, 129, 130, 131, 132, 133, 134, 135], Program, "copy engine exception", PROGRAM),
+    (&[43], Program, "a program was stopped after its own fault", PROGRAM),
+    (&[60, 68, 83, 84, 88, 89, 96, 97, 98], Program, "video decoder exception", PROGRAM),
+    (&[82, 99, 100, 101, 102, 103, 104, 105], Program, "JPEG decoder exception", PROGRAM),
+    (&[86, 139], Program, "optical flow engine exception", PROGRAM),
+    (&[137], Program, "illegal access over NVLink", PROGRAM),
+    (&[141], Program, "CUDA fast path error", PROGRAM),
     (&[45], Harmless, "a program's work was cleared away", FOLLOWS),
     (&[37, 38], Harmless, "passing firmware error", NOTHING),
     (&[44], Harmless, "fault in a context switch", NOTHING),

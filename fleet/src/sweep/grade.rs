@@ -15,7 +15,7 @@ const RAIL_SHARE: f64 = 0.7;
 /// A pair under this share of its nodes' earlier results gets a warning.
 const FALL_SHARE: f64 = 0.9;
 /// A group under this share of the pairs' median fails. A larger ring is slower by nature.
-const GROUP_SHARE: f64 = 0.6;
+pub const GROUP_SHARE: f64 = 0.6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Grade {

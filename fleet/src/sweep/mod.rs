@@ -19,7 +19,7 @@ use gpuwarden_bench::workload::Engine;
 use gpuwarden_policy::config::Section;
 use gpuwarden_policy::units::{Size, Span};
 use gpuwarden_policy::values::deadline;
-pub use grade::{DISTURBED, MIXED, NEVER_STARTED, rail_name};
+pub use grade::{DISTURBED, GROUP_SHARE, MIXED, NEVER_STARTED, rail_name};
 pub use plan::Planned;
 pub use results::{Member, Point, Purpose, Rail, Sweep, Trial};
 pub use retest::RETESTED_CODES;

@@ -6,23 +6,14 @@
 use std::collections::BTreeMap;
 
 use gpuwarden_policy::finding::Finding;
-use gpuwarden_policy::nccl::Collective;
 use gpuwarden_policy::record::Snooze;
 use serde::{Deserialize, Serialize};
 
-use crate::sweep::{Point, Rail};
+use crate::measure::Measurement;
 
 /// A character takes up to four bytes, so a line stays under srun's 1,024.
 const CHARACTERS_IN_A_LINE: usize = 200;
 const SEPARATOR: &str = " says ";
-
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct Measurement {
-    pub collective: Collective,
-    pub finding: Finding,
-    pub curve: Vec<Point>,
-    pub rails: Vec<Rail>,
-}
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum TaskReport {

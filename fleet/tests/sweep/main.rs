@@ -4,6 +4,7 @@ mod blame;
 mod learning;
 mod model;
 mod placement;
+mod preflight;
 mod retest;
 mod topology;
 

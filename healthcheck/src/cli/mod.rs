@@ -10,11 +10,13 @@ mod doctor;
 mod history;
 mod import;
 mod init;
+mod job;
 mod judge;
 mod kernel_log;
 mod leases;
 mod machines;
 mod metrics;
+mod preflight;
 mod repair;
 mod report;
 mod restore;
@@ -86,6 +88,14 @@ enum Command {
     /// Measure NCCL bandwidth or train a small model, here or on the nodes of an srun
     #[command(after_help = EXIT_CODES)]
     Bench(Box<bench::Args>),
+    /// Inside a job: test its nodes, each alone and over their fabric
+    #[command(after_help = EXIT_CODES)]
+    Preflight(preflight::Args),
+    /// Say whether a hardware fault hit a job
+    #[command(
+        after_help = "Exit codes: 0 no fault found, 1 a fault may have hit it, 2 a fault hit it, 3 not known."
+    )]
+    Job(job::Args),
     /// Find the slow node, rail or switch, by testing the nodes in pairs
     #[command(after_help = EXIT_CODES)]
     Sweep(sweep::Args),
@@ -220,6 +230,8 @@ pub fn main() -> ExitCode {
         Command::Snooze(args) => snooze::run(args, &global),
         Command::Check(args) => check::run(args, &global),
         Command::Bench(args) => bench::run(args, &global),
+        Command::Preflight(args) => preflight::run(args, &global),
+        Command::Job(args) => job::run(args, &global),
         Command::Sweep(args) => sweep::run(args, &global),
         Command::Calibrate(args) => calibrate::run(args, &global),
         Command::Stragglers(args) => stragglers::run(args, &global),

@@ -118,9 +118,16 @@ fn the_defaults_that_are_shown_are_the_real_ones_as_a_config_writes_them() {
     };
     let bare = source("[training]".into());
     let listing = Listing::new(&bare, "n1", &Default::default()).unwrap();
-    // These three have no spelling: their defaults depend on the other keys and on the cluster.
+    // These have no spelling: their defaults depend on the other keys and on the cluster.
     let entries = listing.entries.iter().filter(|entry| {
-        !["checks", "drain.max_nodes", "repair.common_cause"].contains(&&*entry.key)
+        ![
+            "checks",
+            "drain.max_nodes",
+            "repair.common_cause",
+            "jobs.check",
+            "jobs.tell",
+        ]
+        .contains(&&*entry.key)
     });
     let lines = entries.map(|entry| {
         assert_eq!(entry.origin, Origin::Default);

@@ -5,10 +5,11 @@
 //! either is full, a spare copy beside the other takes over.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Error, Result};
-use gpuwarden_policy::paths::{HISTORY_DIR, PUBLIC_DIR};
+use gpuwarden_policy::paths::{ALL_CLEAR, HISTORY_DIR, PUBLIC_DIR};
 use gpuwarden_policy::record::version_1::{self, Boot};
 use gpuwarden_policy::record::{Latest, Record};
 use serde::de::DeserializeOwned;
@@ -33,6 +34,9 @@ pub struct Watch {
     pub memory: serde_json::Value,
     /// The names of the constraints and sidecars of each lease, for readers who are not root.
     pub leases: Option<Vec<Vec<String>>>,
+    /// The open faults for which Slurm has been asked which jobs are on the node.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub jobs_listed_for: Vec<String>,
 }
 
 const WATCH_FORMAT: u32 = 1;
@@ -173,6 +177,9 @@ impl Files {
     }
 
     pub fn write_record(&mut self, record: &Record) -> Result<()> {
+        if !is_clear(record) {
+            _ = store::remove(Path::new(ALL_CLEAR));
+        }
         let text = Some(serde_json::to_string(record)?);
         // A spare copy in /run would not outlast a reboot, so it moves back as soon as it can.
         if text != self.stored || self.record.spare.exists() {
@@ -188,8 +195,17 @@ impl Files {
             latest: state.record.passive.clone(),
             ..state.watch.clone()
         };
-        self.watch.write(WATCH_FORMAT, &watch)
+        self.watch.write(WATCH_FORMAT, &watch)?;
+        // Without the file, a job's hooks read the record itself.
+        if is_clear(&state.record) {
+            _ = File::create(ALL_CLEAR);
+        }
+        Ok(())
     }
+}
+
+fn is_clear(record: &Record) -> bool {
+    record.confirmed_faults().next().is_none()
 }
 
 /// Format 1 kept the faults that had not drained the node in watch.json, and made health.json only when it had to.

@@ -128,7 +128,11 @@ impl Locked {
     }
 
     pub fn take() -> Result<Locked> {
-        poll(PATIENCE, || Locked::try_take().transpose())
+        Locked::take_within(PATIENCE)
+    }
+
+    pub fn take_within(patience: Duration) -> Result<Locked> {
+        poll(patience, || Locked::try_take().transpose())
             .context("another health check does not end")?
     }
 

@@ -70,13 +70,6 @@ impl Commands<'_> {
         self.0.run("squeue", &[&["--all", "-h"], options].concat())
     }
 
-    pub fn set_admin_comment(self, job: &str, text: &str) -> Result<()> {
-        let (job, comment) = (format!("JobId={job}"), format!("AdminComment={text}"));
-        self.0
-            .run("scontrol", &["update", &job, &comment])
-            .map(drop)
-    }
-
     pub fn notify(self, job_id: u32, text: &str) -> Result<()> {
         self.0
             .run("scontrol", &["notify", &job_id.to_string(), text])

@@ -2,6 +2,7 @@
 
 mod commands;
 pub mod conf;
+mod jobs;
 
 use std::collections::BTreeSet;
 
@@ -12,8 +13,9 @@ use gpuwarden_policy::node_state::{Cluster, NodeState, SINFO_FORMAT, parse_sinfo
 use gpuwarden_policy::record::RepairCall;
 use gpuwarden_policy::units::Span;
 use gpuwarden_policy::values::Paths;
+pub use jobs::Saved;
 
-use crate::command::{Process, Programs};
+use crate::command::Programs;
 
 /// With the controller down, a call gives up by itself after about ten seconds.
 const TIMEOUT: Span = Span::secs(25);
@@ -58,11 +60,14 @@ impl Slurm {
 
     /// When the node's reason was set, in seconds since 1970.
     pub fn reason_time(&self) -> Option<u64> {
-        let mut sinfo = self.programs.command("sinfo").ok()?;
-        sinfo.args(["--all", "-h", "-N", "-n", &self.node, "-o", "%H"]);
-        sinfo.env("SLURM_TIME_FORMAT", "%s");
-        let output = Process::start(sinfo).ok()?.finish(TIMEOUT, || false).ok()?;
-        output.stdout.lines().next()?.trim().parse().ok()
+        let options = ["--all", "-h", "-N", "-n", &self.node, "-o", "%H"];
+        let printed = self
+            .programs
+            .clone()
+            .with_plain_times()
+            .run("sinfo", &options)
+            .ok()?;
+        printed.lines().next()?.trim().parse().ok()
     }
 
     fn squeue(&self, option: &str, format: &str) -> Result<String> {

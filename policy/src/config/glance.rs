@@ -22,6 +22,12 @@ impl Source {
                 .any(|name| text.contains(name))
     }
 
+    /// False only if the file cannot turn on the check at a job's start and end, which takes
+    /// `drain.dry_run` or `jobs.check`.
+    pub fn may_check_at_jobs(&self) -> bool {
+        self.text.contains("dry_run") || self.text.contains("jobs")
+    }
+
     /// Whether the file seems to define this constraint, even if it cannot be parsed.
     pub fn mentions_constraint(&self, name: &str) -> bool {
         let mut table = "";

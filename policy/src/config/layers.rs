@@ -32,6 +32,29 @@ impl Config {
     }
 }
 
+impl Settings {
+    /// The same settings as [`Config::resolve`] gives, in a fraction of the time, for the hooks that
+    /// run with every job. It leaves out the machine profiles, the checks' sections and other
+    /// nodes' sections, so it misses errors in those, and its own errors have no line number.
+    pub fn resolve_quickly(sources: &[Source], node: &str) -> Result<Settings> {
+        let (mut merged, mut sections) = (Table::new(), Vec::new());
+        for source in sources {
+            let mut table: Table = source.text.parse()?;
+            table.remove("machines");
+            if let Some(Value::Table(all)) = table.remove("nodes") {
+                sections.extend(all);
+            }
+            overlay(&mut merged, table);
+        }
+        for (hosts, section) in sections {
+            if let (true, Value::Table(keys)) = (hostlist::contains(&hosts, node)?, section) {
+                overlay(&mut merged, keys);
+            }
+        }
+        Ok(merged.try_into()?)
+    }
+}
+
 /// The files, each valid by itself, before a node's sections are chosen.
 pub struct Layers<'a> {
     sources: &'a [Source],

@@ -5,6 +5,7 @@
 mod diagnosis;
 mod drain;
 mod glance;
+mod jobs;
 pub mod layers;
 mod repair;
 mod section;
@@ -15,6 +16,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 pub use drain::{Budget, DrainSettings};
+pub use jobs::{JobSettings, PreflightSettings};
 pub use repair::{BundleSettings, NotifySettings, RepairSettings, RepairStep};
 pub use section::{Section, SectionKind};
 pub use selector::Selector;
@@ -22,6 +24,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 pub use source::Source;
 
+use crate::constraint::PREFLIGHT;
 use crate::finding::Check;
 use crate::job::Job;
 use crate::lease::constraints::Constraint;
@@ -76,6 +79,8 @@ pub struct Settings {
     #[serde(skip_serializing)]
     pub checks: Option<Vec<Check>>,
     pub drain: DrainSettings,
+    pub jobs: JobSettings,
+    pub preflight: PreflightSettings,
     pub repair: RepairSettings,
     pub notify: NotifySettings,
     pub bundle: BundleSettings,
@@ -114,6 +119,11 @@ impl Settings {
     /// The constraints, built in or the site's, that are enabled.
     pub fn offered_constraints(&self) -> BTreeMap<String, Constraint> {
         Constraint::offered(self.constraints.clone())
+    }
+
+    /// A site may have a constraint of its own with that name.
+    pub fn offers_preflight(&self) -> bool {
+        self.preflight.enabled && !self.constraints.contains_key(PREFLIGHT)
     }
 
     /// The enabled constraints that `job` asks for.

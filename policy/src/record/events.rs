@@ -8,6 +8,8 @@ use crate::finding::{Cause, Finding, Remedy};
 use crate::text::one_line;
 
 const MOST_EVENTS: usize = 500;
+/// A node whose drain is withheld can take any number of jobs.
+const MOST_JOBS: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
@@ -20,6 +22,9 @@ pub struct Event {
     pub gpu: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fault: Option<FaultSummary>,
+    /// The job that it is about, such as `12` or `12_3`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +51,8 @@ pub enum EventKind {
     RepairFailed,
     /// gpuwarden can do no more, and the node needs a person.
     Handover,
+    /// A fault hit a job, or a job was kept off the node because of one.
+    Job,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -72,6 +79,7 @@ impl EventKind {
             EventKind::Repair => "repair",
             EventKind::RepairFailed => "repair-failed",
             EventKind::Handover => "handover",
+            EventKind::Job => "job",
         }
     }
 }
@@ -84,6 +92,7 @@ impl Event {
             text: one_line(text.as_ref(), 400),
             gpu: None,
             fault: None,
+            job: None,
         }
     }
 
@@ -103,6 +112,10 @@ impl Event {
     /// So a mount that keeps failing cannot push out a GPU's history.
     pub(super) fn add_to(self, log: &mut Vec<Event>) {
         log.push(self);
+        let mut jobs = (0..log.len()).filter(|at| log[*at].kind == EventKind::Job);
+        if let Some(oldest) = jobs.nth_back(MOST_JOBS) {
+            log.remove(oldest);
+        }
         if log.len() <= MOST_EVENTS {
             return;
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::events::{Event, EventKind};
-use super::fault::{Origin, Sighting};
+use super::fault::{Fault, Origin, Sighting};
 use super::repair::Turn;
 use super::retest::Loan;
 use super::snooze::Snooze;
@@ -32,8 +32,17 @@ pub enum Input {
     RestoreFailed(Finding),
     /// A later attempt has failed too. This opens no fault that an administrator has closed.
     RestoreFailedAgain(Finding),
-    /// Failures that count as confirmed: a sweep's, or those of which `check` shows the outcome.
+    /// Failures that count as confirmed: a sweep's or a pre-flight's, those that a job's hook finds in
+    /// the kernel log, or those of which `check` shows the outcome.
     Confirmed(Origin, Vec<Finding>),
+    /// The node has passed a pre-flight's test with other nodes.
+    PassedWithOthers,
+    /// For the history: what a fault meant for a job.
+    Job {
+        name: String,
+        text: String,
+        finding: Finding,
+    },
     /// A sweep on another machine may drain the node before this time.
     SweepMayDrain {
         until: u64,
@@ -161,6 +170,23 @@ impl Record {
                         self.see(&finding, origin, true, context);
                     }
                 }
+            }
+            Input::PassedWithOthers => {
+                // A node that is drained for such a fault returns only by a retest.
+                let is_in_service = self.drain.is_none() && self.request.is_none();
+                let is_its = |fault: &&mut Fault| is_in_service && fault.origin == Origin::Sweep;
+                for fault in self.faults.iter_mut().filter(is_its) {
+                    fault.close("it has passed a pre-flight", now, &mut self.events);
+                }
+            }
+            Input::Job {
+                name,
+                text,
+                finding,
+            } => {
+                let mut event = Event::new(now, EventKind::Job, format!("job {name} {text}"));
+                event.job = Some(name);
+                event.about(&finding).add_to(&mut self.events);
             }
             Input::SweepMayDrain { until } => self.ask_until = self.ask_until.max(Some(until)),
             Input::Loan(loan) => self.loan = Some(loan),

@@ -202,6 +202,20 @@ impl Record {
         self.faults.iter().filter(|fault| fault.is_confirmed)
     }
 
+    /// The faults that keep a job off the node, or that a job must be told of.
+    pub fn confirmed_faults(&self) -> impl Iterator<Item = &Fault> {
+        self.open_faults().filter(|fault| fault.is_confirmed)
+    }
+
+    /// Whether a job's hook has cause to ask Slurm: it may find the node drained for a fault, or
+    /// have to drain it. A fault that must first be measured again is left to the health check.
+    pub fn may_keep_jobs_off(&self, settings: &DrainSettings) -> bool {
+        let is_drained = self.drain.is_some() || self.request.is_some();
+        self.confirmed_faults().any(|fault| {
+            is_drained || (fault.has_fresh_evidence() && !fault.is_only_reported(settings))
+        })
+    }
+
     /// Every check's last result.
     pub fn results(&self) -> impl Iterator<Item = (&String, &Latest)> {
         self.active.iter().chain(&self.passive)

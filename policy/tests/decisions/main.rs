@@ -2,6 +2,7 @@
 
 mod constraint;
 mod holders;
+mod jobs;
 mod lease;
 mod submission;
 

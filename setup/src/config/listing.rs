@@ -100,6 +100,10 @@ fn defaults(config: &Config, written: &Table) -> Result<Table> {
     table["bandwidth"]["size"] = bandwidth::Settings::default().size.written().into();
     table["sweep"]["rail_size"] = sweep::Settings::default().rail_size.written().into();
     table["drain"]["max_nodes"] = "5%, at least 3".into();
+    if let Some(jobs) = table["jobs"].as_table_mut() {
+        jobs.insert("check".into(), own.checks_at_jobs().into());
+        jobs.insert("tell".into(), own.tells_jobs().into());
+    }
     table["repair"]["max_nodes"] = "2%".into();
     table["bundle"]["max_size"] = Settings::default().bundle.max_size.written().into();
     if let Some(repair) = table["repair"].as_table_mut() {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use gpuwarden_host::slurm::conf::Node;
-use gpuwarden_policy::constraint::{NVPERF, PERF};
+use gpuwarden_policy::constraint::{NVPERF, PERF, PREFLIGHT};
 use gpuwarden_policy::finding::Finding;
 use gpuwarden_policy::hostlist::fold;
 use gpuwarden_policy::text::counted;
@@ -21,6 +21,8 @@ pub(super) fn judge(case: &Case) -> Vec<Finding> {
     let offered = case.config.settings.offered_constraints();
     let mut findings: Vec<Finding> = offered
         .keys()
+        .map(String::as_str)
+        .chain(case.config.settings.offers_preflight().then_some(PREFLIGHT))
         .map(|name| feature(case, nodes, name))
         .collect();
     findings.extend(gres(case, nodes));
@@ -37,14 +39,19 @@ fn feature(case: &Case, nodes: &Nodes, name: &str) -> Finding {
     let lacking = nodes
         .iter()
         .filter(needs_it)
-        .filter(|(_, node)| name == NVPERF && !node.has_feature(name));
+        .filter(|(_, node)| [NVPERF, PREFLIGHT].contains(&name) && !node.has_feature(name));
     let lacking = fold(lacking.map(|(host, _)| host));
+    let table = if case.offers(name) {
+        "constraints."
+    } else {
+        ""
+    };
     let fix = format!(
-        "Add {name} to Features= on the nodes' lines in slurm.conf, or set constraints.{name}.enabled = false."
+        "Add {name} to Features= on the nodes' lines in slurm.conf, or set {table}{name}.enabled = false."
     );
     let rejected = format!("is no node's feature, so Slurm rejects --constraint={name}");
     match (count, name) {
-        (0, PERF) => skip("feature-unused", rejected),
+        (0, PERF | PREFLIGHT) => skip("feature-unused", rejected),
         (0, _) => fail("feature-missing", rejected, fix),
         _ if !lacking.is_empty() => warn(
             "feature-missing",

@@ -53,7 +53,7 @@ fn plain_hooks(case: &Case) -> (bool, bool) {
 fn switched_off(case: &Case) -> Option<Finding> {
     const PREP: &str = "PrEpPlugins";
     let (settings, slurm) = (case.settings, case.slurm);
-    if !case.offers_any() {
+    if !case.offers_any() && !case.uses_preflight() {
         return None;
     } else if settings.get(PREP).is_some() && !settings.has(PREP, "script") {
         let message =
@@ -100,9 +100,9 @@ fn without_plugin(case: &Case, plugstack: &str) -> Finding {
             "Epilog runs gpuwarden but Prolog does not, so no job gets its settings",
             format!("Set Prolog=/usr/bin/{PROLOG}."),
         ),
-        _ if !case.offers_any() => skip(
+        _ if !case.offers_any() && !case.uses_preflight() => skip(
             "no-constraints",
-            "no constraint is enabled, so none needs the plugin",
+            "no constraint is enabled, so none needs the plugin; without it no node is checked at a job's start or end",
         ),
         _ if case.slurm.is_node => fail(
             "plugin-not-loaded",

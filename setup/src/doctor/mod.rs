@@ -19,6 +19,7 @@ mod sweeps;
 pub use facts::*;
 use gpuwarden_host::slurm::conf::Settings;
 use gpuwarden_policy::config::Config;
+use gpuwarden_policy::constraint::PREFLIGHT;
 use gpuwarden_policy::finding::{Finding, Verdict};
 pub use reload::is_isolated;
 
@@ -67,6 +68,12 @@ impl Case<'_> {
             .settings
             .offered_constraints()
             .contains_key(constraint)
+    }
+
+    /// Whether jobs can ask for a pre-flight.
+    fn uses_preflight(&self) -> bool {
+        let mut nodes = self.slurm.nodes.iter().flat_map(|nodes| nodes.values());
+        self.config.settings.offers_preflight() && nodes.any(|node| node.has_feature(PREFLIGHT))
     }
 
     /// Whether any constraint is enabled. A site may use only the health check.

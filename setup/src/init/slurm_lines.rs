@@ -3,7 +3,8 @@
 use std::fmt;
 
 use gpuwarden_host::slurm::conf::Settings;
-use gpuwarden_policy::constraint::BUILT_IN;
+use gpuwarden_policy::config::PreflightSettings;
+use gpuwarden_policy::constraint::{BUILT_IN, PREFLIGHT};
 use gpuwarden_policy::paths::{EPILOG, HEALTHCHECK, PLUGIN, PROLOG};
 use gpuwarden_policy::text::one_line;
 use serde::Serialize;
@@ -29,19 +30,25 @@ impl SlurmLines {
         let settings = facts.slurm.as_ref().map_or(&none, |slurm| &slurm.settings);
         let at = |path: &str| facts.prefix.join(path).display().to_string();
         let batch = settings.seconds("BatchStartTimeout").unwrap_or(0);
+        let needed = RELOAD_SECONDS + PreflightSettings::default().timeout.0.as_secs();
         let mut slurm_conf = vec![
             settings.line_with("PrologFlags", &["Alloc", "DeferBatch"]),
-            format!("BatchStartTimeout={}", batch.max(RELOAD_SECONDS)),
+            format!("BatchStartTimeout={}", batch.max(needed)),
             format!("HealthCheckProgram={}", at(&format!("bin/{HEALTHCHECK}"))),
             "HealthCheckInterval=300".to_owned(),
             "HealthCheckNodeState=ANY,CYCLE".to_owned(),
         ];
         for key in ["PrologEpilogTimeout", "PrologTimeout", "EpilogTimeout"] {
+            let needed = if key == "EpilogTimeout" {
+                RELOAD_SECONDS
+            } else {
+                needed
+            };
             if settings
                 .seconds(key)
-                .is_some_and(|seconds| seconds < RELOAD_SECONDS)
+                .is_some_and(|seconds| seconds < needed)
             {
-                slurm_conf.push(format!("{key}={RELOAD_SECONDS}"));
+                slurm_conf.push(format!("{key}={needed}"));
             }
         }
         // With RunInJob, Slurm skips the plugin's prolog and epilog. Releases that have this flag
@@ -63,7 +70,11 @@ impl SlurmLines {
             )],
             slurm_conf,
             nodes: hosts.to_owned(),
-            features: BUILT_IN.map(str::to_owned).into(),
+            features: BUILT_IN
+                .iter()
+                .chain(&[PREFLIGHT])
+                .map(|name| name.to_string())
+                .collect(),
             replaced_health_check: other.map(str::to_owned),
         }
     }

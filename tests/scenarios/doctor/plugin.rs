@@ -69,7 +69,7 @@ fn plugstack_is_read_as_slurm_reads_it() {
     doctor(&cluster.controller).finds(&["warn plugin-not-loaded"]);
     node.write(PLUGSTACK, "");
     node.configure(
-        "drain.dry_run = false\n[constraints]\nnvperf.enabled = false\nperf.enabled = false",
+        "drain.dry_run = false\npreflight.enabled = false\n[constraints]\nnvperf.enabled = false\nperf.enabled = false",
     );
     doctor(node).finds(&[]);
     node.configure(SOUND);

@@ -25,7 +25,7 @@ fn each_setting_of_slurm_conf_is_found_with_a_fix_that_keeps_the_sites_own_value
     script(node, "/usr/sbin/nhc", "true");
     reconfigure(
         &cluster,
-        "PrologFlags=Alloc\nBatchStartTimeout=300\nPrologEpilogTimeout=300\nPreemptMode=REQUEUE\nHealthCheckProgram=/usr/sbin/nhc\nHealthCheckInterval=0\nHealthCheckNodeState=IDLE",
+        "PrologFlags=Alloc\nBatchStartTimeout=600\nPrologEpilogTimeout=600\nPreemptMode=REQUEUE\nHealthCheckProgram=/usr/sbin/nhc\nHealthCheckInterval=0\nHealthCheckNodeState=IDLE",
     );
     doctor(node).finds(&[
         "warn prolog-flags PrologFlags",
@@ -48,7 +48,17 @@ fn each_setting_of_slurm_conf_is_found_with_a_fix_that_keeps_the_sites_own_value
             "warn timeout-short BatchStartTimeout",
             "warn timeout-short PrologEpilogTimeout",
         ])
-        .says("BatchStartTimeout=615");
+        .says("BatchStartTimeout=915");
+    node.configure(&format!("{SOUND}preflight.timeout = '8m'"));
+    doctor(node).finds(&[
+        "warn timeout-short BatchStartTimeout",
+        "warn timeout-short PrologEpilogTimeout",
+        "warn timeout-short ResumeTimeout",
+    ]);
+    node.configure(&format!(
+        "{SOUND}preflight = {{ timeout = '8m', enabled = false }}"
+    ));
+    doctor(node).finds(&[]);
     node.configure(SOUND);
 
     reconfigure(&cluster, "HealthCheckInterval=7200\nSlurmdUser=alice");
@@ -73,10 +83,12 @@ fn features_and_gpus_that_slurm_has_not_been_told_of_are_named() {
     doctor(login).finds(&[]);
     doctor(cluster.node(3)).finds(&[]);
     features("n1", "nvperf2");
-    doctor(login)
-        .finds(&["warn feature-missing nvperf"])
-        .says("is not a feature of n1");
-    doctor(node).finds(&["warn feature-missing nvperf"]);
+    let lacking = [
+        "warn feature-missing nvperf",
+        "warn feature-missing preflight",
+    ];
+    doctor(login).finds(&lacking).says("is not a feature of n1");
+    doctor(node).finds(&lacking);
     doctor(cluster.node(2)).finds(&[]);
     features("n2", "site1");
     login.write(

@@ -1,5 +1,10 @@
 //! `make bench`: what gpuwarden costs a job that asks for nothing.
 
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::OpenOptionsExt;
+use std::time::Instant;
+
 use gpuwarden_tests::lab::{Cluster, PLUGIN, Setup, wait_for};
 use gpuwarden_tests::sim::CudaEffect;
 use gpuwarden_tests::timing::{self, medians};
@@ -7,47 +12,112 @@ use gpuwarden_tests::timing::{self, medians};
 const SCRIPT: &str = "/usr/sbin/touch-prolog";
 const PROLOG: &str = "/usr/bin/gpuwarden-prolog";
 
+const CONFIG: &str = "machine = 'hgx-h100-8'\n[drain]\ndry_run = false\n";
+
 const JOB: &str = "SLURMD_NODENAME=n1 SLURM_JOB_ID=7 SLURM_JOB_USER=alice SLURM_JOB_UID=4001 \
                    SLURM_JOB_GID=4001 SLURM_JOB_PARTITION=gpu SLURM_JOB_GPUS=0";
 
 fn start(plugstack: &str) -> Cluster {
     let cluster = Cluster::start(Setup {
         plugstack: plugstack.into(),
-        config: "machine = 'hgx-h100-8'\n[drain]\ndry_run = false\n".into(),
+        config: CONFIG.into(),
         ..Setup::default()
     });
     timing::install(&cluster);
     cluster
 }
 
+const UNCHECKED: &str = "machine = 'hgx-h100-8'\n[drain]\ndry_run = false\n[jobs]\ncheck = false\n";
+const WITH_CONSTRAINTS: &str =
+    "[constraints.quiet]\nstop_units = ['telegraf']\n[nodes.'n[1-64]'.host]\nunits = ['munge']\n";
+
+/// Times the hooks beside a bash script, under one config.
+fn hooks(cluster: &Cluster, title: &str, config: &str, variables: &[(&str, &str)]) {
+    let node = cluster.node(1);
+    node.configure(config);
+    // After a health check there is a lock to take, as on any node in service.
+    node.health_check();
+    let mut cases = vec![(
+        "a bash script that touches one file".to_owned(),
+        format!("{JOB} {SCRIPT}"),
+    )];
+    for (name, variable) in variables {
+        cases.push((
+            format!("gpuwarden-prolog{name}"),
+            format!("{JOB} {variable} {PROLOG} --from-plugin"),
+        ));
+    }
+    cases.push((
+        "gpuwarden-epilog".into(),
+        format!("{JOB} /usr/bin/gpuwarden-epilog --from-plugin"),
+    ));
+    let times = medians(
+        node,
+        2000,
+        &Vec::from_iter(cases.iter().map(|(_, line)| line.clone())),
+    );
+    println!("{title}, median of 2000");
+    for ((name, _), time) in cases.iter().zip(&times) {
+        println!("  {name:40} {time:6.2} ms  {:4.2} x", time / times[0]);
+    }
+}
+
 fn prolog(cluster: &Cluster) {
     let node = cluster.node(1);
     node.write(SCRIPT, "#!/bin/bash\n/usr/bin/touch /run/flag\n");
-    // After a health check there is a lock to take, as on any node in service.
-    node.ok(&format!("chmod +x {SCRIPT}; gpuwarden check"));
-    let cases = [
-        (
-            "a bash script that touches one file",
-            format!("{JOB} {SCRIPT}"),
-        ),
-        ("gpuwarden-prolog", format!("{JOB} {PROLOG}")),
-        (
-            "gpuwarden-prolog, --constraint=h100",
-            format!("{JOB} SLURM_JOB_CONSTRAINTS=h100 {PROLOG}"),
-        ),
-        (
-            "gpuwarden-prolog, two nodes",
-            format!("{JOB} SLURM_JOB_NUM_NODES=2 {PROLOG}"),
-        ),
-        (
-            "gpuwarden-epilog",
-            format!("{JOB} /usr/bin/gpuwarden-epilog"),
-        ),
-    ];
-    let times = medians(node, 2000, &cases.clone().map(|(_, line)| line));
-    println!("An ordinary job's hooks, median of 2000");
-    for ((name, _), time) in cases.iter().zip(&times) {
-        println!("  {name:40} {time:6.2} ms  {:4.2} x", time / times[0]);
+    node.ok(&format!("chmod +x {SCRIPT}"));
+    let (plain, feature) = (
+        ("", ""),
+        (", --constraint=h100", "SLURM_JOB_CONSTRAINTS=h100"),
+    );
+    let all = [plain, feature, (", two nodes", "SLURM_JOB_NUM_NODES=2")];
+    hooks(
+        cluster,
+        "An ordinary job's hooks with jobs.check off",
+        UNCHECKED,
+        &all,
+    );
+    let parsed = format!("{UNCHECKED}{WITH_CONSTRAINTS}");
+    hooks(
+        cluster,
+        "The same with constraints in the config",
+        &parsed,
+        &[feature],
+    );
+    hooks(cluster, "With jobs.check on", CONFIG, &[plain]);
+    let records =
+        (0..10_000).map(|n| format!("6,{n},{n},-;eth0: renamed from veth{n:07x}, and so on\n"));
+    node.write("/dev/kmsg", String::from_iter(records));
+    hooks(
+        cluster,
+        "The same after 10,000 kernel log records, in a plain file",
+        CONFIG,
+        &[plain],
+    );
+    node.write("/dev/kmsg", "");
+    node.ok("rm /run/gpuwarden/kernel-log.json");
+    real_kernel_log();
+}
+
+/// The private cluster's log is a file, which is quicker to read than the kernel's. This only reads
+/// the host's.
+fn real_kernel_log() {
+    let mut options = File::options();
+    options
+        .read(true)
+        .custom_flags(rustix::fs::OFlags::NONBLOCK.bits() as i32);
+    let read_all = || {
+        let (start, mut log, mut buffer) =
+            (Instant::now(), options.open("/dev/kmsg").ok()?, [0; 8192]);
+        let records =
+            std::iter::from_fn(|| log.read(&mut buffer).ok().filter(|length| *length > 0)).count();
+        (records > 0).then(|| start.elapsed().as_secs_f64() * 1e6 / records as f64)
+    };
+    match (0..20).filter_map(|_| read_all()).reduce(f64::min) {
+        Some(time) => {
+            println!("This host's /dev/kmsg takes {time:.2} microseconds for each record")
+        }
+        None => println!("Not measured: this host's /dev/kmsg, which cannot be read"),
     }
 }
 

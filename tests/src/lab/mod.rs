@@ -32,8 +32,9 @@ pub const FLEET: &str = include_str!("fleet.toml");
 /// What a cluster starts with.
 #[derive(Clone, Debug)]
 pub struct Setup {
-    /// Named n1, n2 and so on, each with eight H100s.
+    /// Named n1, n2 and so on, each with `gpus` H100s.
     pub gpu_nodes: usize,
+    pub gpus: usize,
     /// Numbered after the others.
     pub cpu_nodes: usize,
     /// Whether the machines come with gpuwarden.
@@ -62,6 +63,7 @@ impl Default for Setup {
     fn default() -> Self {
         Setup {
             gpu_nodes: 1,
+            gpus: 8,
             cpu_nodes: 0,
             installed: true,
             plugstack: PLUGIN.into(),
@@ -124,7 +126,12 @@ impl Cluster {
         };
         cluster.start_controller();
         for (index, machine) in machines.into_iter().enumerate() {
-            let node = Node::boot(machine, index < setup.gpu_nodes, &setup.config);
+            let gpus = if index < setup.gpu_nodes {
+                setup.gpus
+            } else {
+                0
+            };
+            let node = Node::boot(machine, gpus, &setup.config);
             cluster.nodes.push(node);
         }
         for (index, node) in cluster.nodes.iter().enumerate() {

@@ -17,9 +17,9 @@ impl Deref for Node {
 }
 
 impl Node {
-    pub(super) fn boot(machine: Machine, has_gpus: bool, config: &str) -> Node {
+    pub(super) fn boot(machine: Machine, gpus: usize, config: &str) -> Node {
         let node = Node(machine);
-        State::new(if has_gpus { 8 } else { 0 }).save(&node.folder);
+        State::new(gpus).save(&node.folder);
         node.configure(config);
         node.ok(&format!("{MUNGED}; /usr/libexec/gpu-sim; slurmd"));
         node.forget_calls();
@@ -144,7 +144,9 @@ impl Node {
         let earlier = fs::read_to_string(self.path("/dev/kmsg")).unwrap();
         let uptime = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
         let microseconds = uptime.tv_sec * 1_000_000 + uptime.tv_nsec / 1000;
-        let (priority, sequence) = (facility * 8 + 4, earlier.lines().count());
+        // The log is a plain file here, so a line that a program writes to it gets no number.
+        let records = earlier.lines().filter(|line| !line.starts_with('<'));
+        let (priority, sequence) = (facility * 8 + 4, records.count());
         let record = format!("{priority},{sequence},{microseconds},-;{message}\n");
         self.write("/dev/kmsg", earlier + &record);
     }

@@ -48,11 +48,11 @@ pub(super) fn files(lab: &Path, nodes: &[String], setup: &Setup) -> Vec<(&'stati
 
 fn gres_conf(setup: &Setup) -> String {
     let nodes = format!("NodeName=n[1-{}]", setup.gpu_nodes);
-    let gpus = format!("{nodes} Name=gpu File=/dev/nvidia[0-7]");
+    let gpus = format!("{nodes} Name=gpu File=/dev/nvidia[0-{}]", setup.gpus - 1);
     match (setup.gpu_nodes, setup.shards) {
         (0, _) => String::new(),
         (_, 0) => gpus,
-        (_, shards) => format!("{gpus}\n{nodes} Name=shard Count={}", 8 * shards),
+        (_, shards) => format!("{gpus}\n{nodes} Name=shard Count={}", setup.gpus * shards),
     }
 }
 
@@ -70,12 +70,12 @@ fn slurm_conf(lab: &Path, setup: &Setup) -> String {
     let node = |index: usize| {
         let gres = match (index <= setup.gpu_nodes, setup.shards) {
             (false, _) => String::new(),
-            (true, 0) => "Gres=gpu:8".to_owned(),
-            (true, shards) => format!("Gres=gpu:8,shard:{}", 8 * shards),
+            (true, 0) => format!("Gres=gpu:{}", setup.gpus),
+            (true, shards) => format!("Gres=gpu:{},shard:{}", setup.gpus, setup.gpus * shards),
         };
         format!(
             "NodeName=n{index} NodeAddr=127.0.0.1 Port={} CPUs=8 RealMemory=1000 {gres} \
-             Features=nvperf,nvperf2,perf,h100,ib,site1,site2\n",
+             Features=nvperf,nvperf2,perf,preflight,h100,ib,site1,site2\n",
             17000 + index
         )
     };
@@ -123,7 +123,7 @@ AccountingStorageEnforce=associations,limits,qos
 {prolog_flags}
 {job_submit}
 {topology}
-BatchStartTimeout=300
+BatchStartTimeout=600
 {nodes}{partitions}
 {extra}"
     )

@@ -72,6 +72,23 @@ impl Settings {
         self.get(key)?.split_whitespace().next()?.parse().ok()
     }
 
+    /// Whether every node's prolog runs when the job gets its nodes, and not at its first step there.
+    pub fn runs_prologs_at_once(&self) -> bool {
+        let implies_alloc = ["Alloc", "Contain", "X11", "RunInJob"];
+        implies_alloc
+            .iter()
+            .any(|flag| self.has("PrologFlags", flag))
+    }
+
+    /// The seconds after which Slurm kills a prolog. It shows "no limit" as 65534.
+    pub fn prolog_timeout(&self) -> Option<u64> {
+        let limit = |key| {
+            self.seconds(key)
+                .filter(|seconds| (1..65534).contains(seconds))
+        };
+        limit("PrologTimeout").or_else(|| limit("PrologEpilogTimeout"))
+    }
+
     /// Before 23.11 a reboot that outlasts `ResumeTimeout` drops the drain, and with
     /// `ReturnToService=2` the node then takes jobs as soon as it registers.
     pub fn slow_reboot_returns_node(&self, release: Option<Release>) -> bool {

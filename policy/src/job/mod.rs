@@ -1,9 +1,16 @@
 //! The job that a prolog or epilog runs for.
 
+pub mod comment;
+mod details;
+
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
+pub use details::{DETAILS_FORMAT, Details, OWN_JOBS, Shown};
 use serde::{Deserialize, Serialize};
 
 use crate::constraint::{names, requests};
+use crate::hostlist;
 
 /// One run of a job. A requeued job keeps its id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +29,11 @@ pub struct Job {
     pub gid: Option<u32>,
     /// How many of this node's GPUs the job holds, in whole or in part: see [`Listing`].
     pub gpus: usize,
+    /// Slurm's numbers for them.
+    pub gpu_numbers: BTreeSet<u32>,
+    /// In an epilog: its script or one of its steps has failed. A job that was cancelled or ran
+    /// out of time looks like one that succeeded.
+    pub has_failed: bool,
     pub partition: String,
     /// The job has several nodes, or is heterogeneous and so may have components on other nodes.
     pub spans_nodes: bool,
@@ -53,6 +65,10 @@ impl Job {
             uid: number("SLURM_JOB_UID"),
             gid: number("SLURM_JOB_GID"),
             gpus: gpus.split(',').filter(|index| !index.is_empty()).count(),
+            gpu_numbers: gpus.split(',').flat_map(str::parse).collect(),
+            has_failed: ["SLURM_JOB_EXIT_CODE", "SLURM_JOB_DERIVED_EC"]
+                .iter()
+                .any(|name| number(name) > Some(0)),
             constraints: env("SLURM_JOB_CONSTRAINTS").unwrap_or_default(),
             exclusive,
             partition: env("SLURM_JOB_PARTITION").unwrap_or_default(),
@@ -69,6 +85,36 @@ impl Job {
     pub fn features(&self) -> impl Iterator<Item = &str> {
         names(&self.constraints).filter(|name| self.requests(name).unwrap_or(true))
     }
+}
+
+/// A glob pattern for a batch job's output file, from the prolog's variables. `None` on all but the
+/// job's first node, and for a name that only the controller could fill in, such as an array's.
+pub fn output_pattern(job: &Job, env: impl Fn(&str) -> Option<String>) -> Option<String> {
+    let nodes = env("SLURM_JOB_NODELIST").or_else(|| env("SLURM_NODELIST"))?;
+    let node = env("SLURMD_NODENAME")?;
+    (hostlist::expand(&nodes).ok()?.first() == Some(&node)).then_some(())?;
+    let literal = |text: &str| -> String {
+        let escape = |c: char| {
+            if "*?[]".contains(c) {
+                format!("[{c}]")
+            } else {
+                c.into()
+            }
+        };
+        text.chars().map(escape).collect()
+    };
+    let given = env("SLURM_JOB_STDOUT").unwrap_or("slurm-%j.out".into());
+    let mut pattern = literal(&given);
+    if !given.starts_with('/') {
+        pattern = format!("{}/{pattern}", literal(&env("SLURM_JOB_WORK_DIR")?));
+    }
+    // With the job's id in the name, no other job's file can match.
+    if pattern.contains("%j") {
+        pattern = pattern
+            .replace("%x", "*")
+            .replace("%j", &job.run.id.to_string());
+    }
+    Some(pattern.replace("%u", &literal(&job.user))).filter(|pattern| !pattern.contains('%'))
 }
 
 /// For `squeue --Format`. Splitting at `|` is safe: no field is free text, and Slurm has validated

@@ -1,0 +1,248 @@
+//! Finding the jobs that a node's faults have hit, and telling them.
+
+mod gpus;
+
+use anyhow::Result;
+pub use gpus::{Gpus, serve_minors};
+use gpuwarden_host::job::{self, stays};
+use gpuwarden_host::record::{Locked, Target};
+use gpuwarden_host::slurm::{Commands, Saved};
+use gpuwarden_host::{log, node};
+use gpuwarden_policy::config::Settings;
+use gpuwarden_policy::finding::{Check, Finding};
+use gpuwarden_policy::job::comment::{Entry, Kind};
+use gpuwarden_policy::job::{Details, JobRun, Shown};
+use gpuwarden_policy::record::{Fault, Input};
+use gpuwarden_policy::stay::{Stay, describe};
+use gpuwarden_policy::units::Span;
+
+/// A run that is short of time leaves the remaining jobs to the next.
+const TIME_FOR_A_JOB: Span = Span::secs(10);
+
+/// The job whose prolog this is. It gets its lines from there, and has run no program yet.
+#[derive(Clone, Copy)]
+pub struct Starting {
+    pub id: u32,
+    /// It has asked for a pre-flight, which will measure the node's bandwidth again.
+    pub is_tested: bool,
+}
+
+/// The jobs of one node. Whoever uses it holds the record's lock, which guards their stays too.
+pub struct Jobs<'a> {
+    pub settings: &'a Settings,
+    pub target: Target<'a>,
+    pub gpus: Gpus,
+    pub starting: Option<Starting>,
+    pub is_health_check: bool,
+}
+
+impl<'a> Jobs<'a> {
+    pub fn new(settings: &'a Settings, target: Target<'a>) -> Jobs<'a> {
+        Jobs {
+            settings,
+            target: Target {
+                may_act: false,
+                ..target
+            },
+            gpus: Gpus::new(&target.slurm.node, &settings.paths),
+            starting: None,
+            is_health_check: false,
+        }
+    }
+
+    fn slurm(&self) -> Commands<'a> {
+        Commands(&self.target.slurm.programs)
+    }
+
+    /// Records and tells the jobs that the open faults have hit, and those whose programs caused
+    /// `program_errors`. It calls Slurm only if there is a new fault or a job to tell. Returns the
+    /// lines for the job that is starting.
+    pub fn tell(&self, locked: &mut Locked, program_errors: &[Finding]) -> Vec<String> {
+        let faults: Vec<Fault> = locked.state.record.confirmed_faults().cloned().collect();
+        let key = |fault: &Fault| {
+            format!(
+                "{} {} {}",
+                fault.first_seen, fault.finding.code, fault.finding.subject
+            )
+        };
+        let (keys, listed) = (
+            Vec::from_iter(faults.iter().map(key)),
+            &mut locked.state.watch.jobs_listed_for,
+        );
+        if keys.iter().all(|key| listed.contains(key))
+            || self.list().inspect_err(|error| log::warning(error)).is_ok()
+        {
+            *listed = keys;
+        }
+        let mut lines = Vec::new();
+        for mut stay in stays::all() {
+            if !self.slurm().0.has_time_for(TIME_FOR_A_JOB.0) {
+                break;
+            }
+            let before = stay.clone();
+            match self.tell_one(&mut stay, locked, &faults, program_errors) {
+                Ok(own) => lines.extend(own),
+                Err(error) => {
+                    log::warning(error.context(format!("job {} has not been told", stay.job.id)))
+                }
+            }
+            if stay != before {
+                stays::write(&stay);
+            }
+        }
+        lines
+    }
+
+    /// Makes the stays agree with Slurm. A job has none if it started without our prolog, and one
+    /// is left over if it ended without our epilog.
+    fn list(&self) -> Result<()> {
+        let node = &self.target.slurm.node;
+        let (known, present) = (stays::all(), self.slurm().details(&["-w", node])?);
+        let is_gone = |stay: &&Stay| {
+            stay.ended_at.is_none()
+                && !stay.is_kept_off
+                && !present.iter().any(|job| job.id == stay.job.id)
+        };
+        (known.iter().filter(is_gone)).for_each(|stay| stays::remove(stay.job.id));
+        for job in present.iter().filter(|job| job.is_running && !job.is_ours) {
+            let run = JobRun {
+                id: job.id,
+                restarts: job.restarts,
+            };
+            if !known.iter().any(|stay| stay.job == run) {
+                let gpus = Shown(&self.slurm().show_job(job)?).gpus_on(node);
+                stays::write(&Stay::new(run, gpus));
+            }
+        }
+        Ok(())
+    }
+
+    fn tell_one(
+        &self,
+        stay: &mut Stay,
+        locked: &mut Locked,
+        faults: &[Fault],
+        program_errors: &[Finding],
+    ) -> Result<Vec<String>> {
+        let starting = self.starting.filter(|it| it.id == stay.job.id);
+        let (is_starting, is_tested) =
+            (starting.is_some(), starting.is_some_and(|it| it.is_tested));
+        let (mut next, mut news) = (stay.clone(), Vec::new());
+        let mut note = |next: &mut Stay, finding: &Finding, kind| {
+            next.note(finding, kind);
+            news.push((finding.clone(), kind));
+        };
+        for fault in faults
+            .iter()
+            .filter(|it| !is_tested || it.finding.check != Check::Bandwidth.name())
+        {
+            if let Some(kind) = next.hit_by(fault, &self.gpus.part(&fault.finding)) {
+                note(&mut next, &fault.finding, kind);
+            }
+        }
+        for error in program_errors
+            .iter()
+            .filter(|_| !is_starting && self.settings.tells_jobs())
+        {
+            if next.caused(&self.gpus.part(error)) {
+                note(&mut next, error, Kind::Program);
+            }
+        }
+        if news.is_empty() {
+            self.save_again(stay);
+            return Ok(Vec::new());
+        }
+        // Slurm forgets a job some minutes after its end, but accounting still takes its verdict.
+        let details = match self.slurm().job(stay.job.id) {
+            Err(error) if stay.ended_at.is_none() => return Err(error),
+            details => details.ok(),
+        };
+        *stay = next;
+        let (node, mut lines) = (&self.target.slurm.node, Vec::new());
+        for (finding, kind) in news {
+            let is_not_its =
+                |job: &Details| job.is_ours || (kind == Kind::Program && job.shares_gpus);
+            let has_succeeded = details
+                .as_ref()
+                .map_or(!stay.has_failed, |job| job.has_succeeded);
+            if details.as_ref().is_some_and(is_not_its) || (kind == Kind::Possible && has_succeeded)
+            {
+                continue;
+            }
+            let text = describe(&finding, &self.gpus.part(&finding));
+            let entry = Entry::new(kind, node, stay.job.restarts, &text);
+            let name = details
+                .as_ref()
+                .map_or(stay.job.id.to_string(), |job| job.name.clone());
+            let verb = match kind {
+                Kind::Program => None,
+                Kind::Possible => Some("may have been hit by"),
+                _ => Some("was hit by"),
+            };
+            if let Some(verb) = verb {
+                let text = format!("{verb}: {text}");
+                log::warning(format!("job {name} {text}"));
+                locked.apply(
+                    Input::Job {
+                        name,
+                        text,
+                        finding,
+                    },
+                    self.target,
+                );
+            }
+            // A job on a thousand nodes that all lose one file server is told by the first few.
+            if !self.settings.tells_jobs() || self.save(stay, entry.clone()) == Some(Saved::NoRoom)
+            {
+                continue;
+            } else if is_starting {
+                lines.push(entry.sentence());
+            } else if let Some(job) = details
+                .as_ref()
+                .filter(|job| job.restarts == stay.job.restarts || !job.is_running)
+            {
+                job::tell(self.slurm(), job, &entry.sentence()).unwrap_or_else(log::warning);
+            }
+        }
+        Ok(lines)
+    }
+
+    /// `None` if Slurm has not taken it. A later run then tries again.
+    fn save(&self, stay: &mut Stay, entry: Entry) -> Option<Saved> {
+        let saved = self.slurm().save_verdict(stay.job.id, &entry);
+        let keep = |error: anyhow::Error| {
+            log::warning(error.context(format!(
+                "Slurm has not taken {entry} for job {}",
+                stay.job.id
+            )));
+            stay.unsaved.push(entry);
+        };
+        saved.map_err(keep).ok()
+    }
+
+    /// A job's hooks leave this to the health check, so that no job waits for a dead slurmdbd.
+    fn save_again(&self, stay: &mut Stay) {
+        if self.is_health_check {
+            let is_refused = |entry: &Entry| self.slurm().save_verdict(stay.job.id, entry).is_err();
+            stay.unsaved = std::mem::take(&mut stay.unsaved)
+                .into_iter()
+                .filter(is_refused)
+                .collect();
+        }
+    }
+}
+
+/// Forgets the jobs that ended before a health check began which suspects nothing.
+pub fn forget_ended(locked: &Locked, began: u64) {
+    stays::forget_ended_before(node::now().saturating_sub(stays::LONGEST_MEMORY));
+    if locked
+        .state
+        .record
+        .open_faults()
+        .all(|fault| fault.is_confirmed)
+    {
+        let is_done =
+            |stay: &Stay| stay.ended_at.is_some_and(|end| end < began) && stay.unsaved.is_empty();
+        (stays::all().into_iter().filter(is_done)).for_each(|stay| stays::remove(stay.job.id));
+    }
+}

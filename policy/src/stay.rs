@@ -1,0 +1,127 @@
+//! A job's stay on a node, and which of the node's faults it is told of.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::finding::{Cause, Check, Finding};
+use crate::job::comment::{Entry, Kind};
+use crate::job::{Job, JobRun};
+use crate::record::{Fault, Origin};
+
+/// A broken node can have a hundred faults, and the first few say all that a user needs.
+const MOST_HITS: usize = 3;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stay {
+    pub job: JobRun,
+    /// Slurm's numbers for the GPUs that it holds here.
+    pub gpus: BTreeSet<u32>,
+    /// False for a job that the health check has found by asking Slurm.
+    pub has_had_prolog: bool,
+    /// When its epilog began. It is remembered until a health check has passed since.
+    pub ended_at: Option<u64>,
+    /// See [`Job::has_failed`].
+    pub has_failed: bool,
+    /// The prolog has requeued or refused it, so its script never ran here.
+    pub is_kept_off: bool,
+    /// Each fault that it has been told of, by its code and subject.
+    pub hits: Vec<(String, Kind)>,
+    /// The verdicts that Slurm has not taken yet.
+    pub unsaved: Vec<Entry>,
+}
+
+/// The part of a node that a finding is about.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Part {
+    Node,
+    /// With Slurm's number for it, where that is known.
+    Gpu(Option<u32>),
+}
+
+impl Stay {
+    pub const FORMAT: u32 = 1;
+
+    pub fn new(job: JobRun, gpus: BTreeSet<u32>) -> Stay {
+        Stay {
+            job,
+            gpus,
+            has_had_prolog: false,
+            ended_at: None,
+            has_failed: false,
+            is_kept_off: false,
+            hits: Vec::new(),
+            unsaved: Vec::new(),
+        }
+    }
+
+    pub fn of(job: &Job) -> Stay {
+        Stay {
+            has_had_prolog: true,
+            ..Stay::new(job.run, job.gpu_numbers.clone())
+        }
+    }
+
+    pub fn was_hit_by_hardware(&self) -> bool {
+        self.hits.iter().any(|(_, kind)| *kind == Kind::Hardware)
+    }
+
+    /// Whether it holds the part. `None` if that is not known.
+    fn holds(&self, part: &Part) -> Option<bool> {
+        match part {
+            Part::Node => Some(true),
+            Part::Gpu(_) if self.gpus.is_empty() => Some(false),
+            Part::Gpu(number) => number.map(|number| self.gpus.contains(&number)),
+        }
+    }
+
+    /// What an open fault means for this job, unless the job has been told of it.
+    pub fn hit_by(&self, fault: &Fault, part: &Part) -> Option<Kind> {
+        let Fault {
+            finding, origin, ..
+        } = fault;
+        let is_measured = matches!(origin, Origin::Passive | Origin::Active | Origin::Sweep);
+        let is_later = self.ended_at.is_some_and(|end| end < fault.first_seen);
+        // The epilog has read the kernel log, so an event that comes later was not the job's.
+        let is_out_of_reach = is_later && (finding.event || *origin != Origin::Passive);
+        let is_known = self.hits.iter().any(|(own, _)| *own == key(finding));
+        let kind = match (self.holds(part), finding.cause) {
+            _ if !is_measured || is_out_of_reach || is_known || self.is_kept_off => return None,
+            (Some(false), _) => return None,
+            (None, _) => Kind::Possible,
+            _ if is_later => Kind::Possible,
+            (_, Cause::Hardware) => Kind::Hardware,
+            _ => Kind::Node,
+        };
+        let alike = self.hits.iter().filter(|(_, own)| *own >= kind);
+        (alike.count() < MOST_HITS).then_some(kind)
+    }
+
+    /// Whether an Xid that programs cause, on this part, is news to this job. After a fault it is
+    /// not: a GPU that fails brings such Xids with it.
+    pub fn caused(&self, part: &Part) -> bool {
+        let is_running = self.ended_at.is_none() && !self.is_kept_off;
+        is_running && self.hits.is_empty() && *part != Part::Node && self.holds(part) == Some(true)
+    }
+
+    pub fn note(&mut self, finding: &Finding, kind: Kind) {
+        self.hits.push((key(finding), kind));
+    }
+}
+
+fn key(finding: &Finding) -> String {
+    format!("{}:{} {}", finding.check, finding.code, finding.subject)
+}
+
+/// The fault in a user's words. The kernel log gives only a GPU's PCI address.
+pub fn describe(finding: &Finding, part: &Part) -> String {
+    let Finding {
+        subject, message, ..
+    } = finding;
+    match part {
+        _ if finding.check != Check::KernelLog.name() || subject.is_empty() => finding.fact(),
+        Part::Gpu(Some(number)) => format!("GPU {number} ({subject}), {message}"),
+        Part::Gpu(None) => format!("GPU {subject}, {message}"),
+        Part::Node => format!("{message}, at {subject}"),
+    }
+}

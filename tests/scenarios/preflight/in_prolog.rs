@@ -1,0 +1,222 @@
+//! What the pre-flight finds before a job's script.
+
+use gpuwarden_tests::lab::{SCRIPTS, wait_for};
+use gpuwarden_tests::sim::CudaEffect;
+
+use super::*;
+
+const WHERE: &str = "echo ran on $SLURM_JOB_NODELIST";
+
+#[test]
+fn among_eight_nodes_a_slow_node_and_a_slow_rail_are_named_and_replaced() {
+    let cluster = start(Setup {
+        nodes_per_switch: Some(10),
+        ..setup(10, "")
+    });
+    slow_down(cluster.node(2));
+    slow_rail(cluster.node(5));
+    let job = cluster.sbatch("-N8 --constraint=preflight --open-mode=append", WHERE);
+    has(&job.said, "preflight tests the whole node");
+    wait_for_output(
+        &job,
+        "job requeued: the pre-flight did not pass: n2: all_reduce 100 GB/s at 8 GiB, limit 300; n5: GPU 1 moves",
+    );
+    let output = job.completes();
+    has(&output, "ran on n[1,3-4,6-10]");
+    has(&output, "gpuwarden: pre-flight passed on n[1,3-4,6-10] in ");
+    has(
+        &output,
+        "each node alone: all_reduce 476 GB/s at 8 GiB, limit 300 (6 recent results reused)",
+    );
+    for stage in [
+        "in pairs: all_gather",
+        "each rail: ",
+        "8 nodes together: all_gather",
+    ] {
+        has(&output, &format!("gpuwarden: pre-flight: {stage}"));
+    }
+    assert_eq!(drained(&cluster), "n[2,5]");
+    has(
+        cluster.node(2).drain_reason().unwrap(),
+        "gpuwarden: all_reduce 100 GB/s",
+    );
+    has(
+        cluster.node(5).drain_reason().unwrap(),
+        "gpuwarden: sweep: GPU 1 moves",
+    );
+    has(
+        cluster.node(5).ok("gpuwarden history"),
+        "[bandwidth:slow-rail]",
+    );
+    has(
+        cluster.alice("gpuwarden job 1").out,
+        "this job was kept off n5: it failed the pre-flight",
+    );
+    assert!(cluster.nodes.iter().all(is_at_rest));
+}
+
+#[test]
+fn it_goes_with_nvperf_and_sidecars_and_runs_once_beside_the_plain_hooks() {
+    let sidecar = "[[machines.two.sidecars]]\nunit = 'rxdm.service'";
+    let config = config(sidecar);
+    let cluster = start(Setup {
+        slurm_conf: SCRIPTS.into(),
+        config,
+        ..setup(2, "")
+    });
+    for node in &cluster.nodes {
+        node.sim(|state| {
+            let unit = gpuwarden_tests::sim::Service::new("rxdm");
+            state.services.push(gpuwarden_tests::sim::Service {
+                enabled: false,
+                holds_driver: false,
+                ..unit
+            });
+        });
+    }
+    let before = cluster.node(2).condition();
+    let output = cluster
+        .sbatch("-N2 -C nvperf,preflight", PROFILE)
+        .completes();
+    has(
+        &output,
+        "gpuwarden: GPU profiling counters are open for this job\ngpuwarden: pre-flight passed on n[1-2]",
+    );
+    has(&output, OPEN);
+    let calls = cluster.node(2).calls();
+    let place = |start: &str| {
+        calls
+            .iter()
+            .position(|call| call.starts_with(start))
+            .expect(start)
+    };
+    assert!(
+        place("systemctl start rxdm") < place("all_reduce_perf"),
+        "{calls:?}"
+    );
+    assert_eq!(
+        cluster
+            .node(1)
+            .syslog()
+            .iter()
+            .filter(|line| line.contains("pre-flight of"))
+            .count(),
+        1
+    );
+    assert_eq!(cluster.node(2).condition(), before);
+}
+
+#[test]
+fn an_interactive_job_sees_the_progress_and_is_refused_a_bad_node() {
+    let cluster = start(setup(2, "[preflight]\nmax_age = '0s'"));
+    let run = || cluster.alice("srun -N2 -C preflight echo ran on");
+    let good = run().out;
+    for line in [
+        "testing 2 nodes alone",
+        "testing 1 pair, and each of their rails",
+        "pre-flight passed",
+        "ran on",
+    ] {
+        has(&good, line);
+    }
+    slow_down(cluster.node(2));
+    let bad = run();
+    has(
+        &bad.out,
+        "the pre-flight did not pass: n2: all_reduce 100 GB/s",
+    );
+    lacks(bad.out, "ran on");
+    assert_eq!(drained(&cluster), "n2");
+}
+
+#[test]
+fn where_nobody_can_be_blamed_the_job_starts_with_a_warning_unless_the_site_refuses_it() {
+    let cluster = start(setup(2, ""));
+    slow_rail(cluster.node(2));
+    let output = cluster.sbatch("-N2 -C preflight", WHERE).completes();
+    has(
+        &output,
+        "warning: the job starts, but its pre-flight did not pass on n[1-2]",
+    );
+    has(output, "GPU 1 moves");
+    assert_eq!(cluster.alice("gpuwarden job 1").code, 1);
+
+    cluster.node(2).remove_library("libnccl.so.2");
+    has(
+        cluster.sbatch("-N2 -C preflight", WHERE).completes(),
+        "libnccl",
+    );
+    cluster
+        .node(1)
+        .configure(&config("[preflight]\nmust_pass = true"));
+    let job = cluster.sbatch("-N2 -C preflight", WHERE);
+    assert_eq!(job.wait(), "CANCELLED");
+    has(
+        job.output(),
+        "job refused on n1: the pre-flight did not pass",
+    );
+    lacks(job.output(), "ran on");
+    assert_eq!(drained(&cluster), "");
+}
+
+#[test]
+fn a_bad_uplink_drains_no_node() {
+    let cluster = start(Setup {
+        nodes_per_switch: Some(3),
+        ..setup(4, "")
+    });
+    cluster
+        .node(4)
+        .sim(|state| state.network.uplink = RAIL / 5.0);
+    let output = cluster.sbatch("-N4 -C preflight", WHERE).completes();
+    has(output, "pre-flight did not pass");
+    assert_eq!(drained(&cluster), "");
+}
+
+#[test]
+fn gpus_of_another_job_are_never_loaded_and_a_neighbour_gets_no_node_drained() {
+    let cluster = start(setup(3, ""));
+    let part = cluster.sbatch("", &format!("#SBATCH -w n1 --gpus=1 -C preflight\n{WHERE}"));
+    has(
+        part.completes(),
+        "n1: not tested: the job holds 1 of its 2 GPUs",
+    );
+    assert_eq!(cluster.node(1).calls_of("all_reduce_perf"), [""; 0]);
+
+    let neighbour = cluster.sbatch_as("bob", "-w n1", "hold");
+    neighbour.wait_until_held();
+    slow_down(cluster.node(1));
+    let job = cluster.sbatch("", &format!("#SBATCH --gpus=2 -C preflight\n{WHERE}"));
+    has(job.completes(), "ran on n2");
+    assert_eq!(
+        (drained(&cluster), neighbour.field("RestartCnt")),
+        ("".into(), "0".into())
+    );
+}
+
+#[test]
+fn cancelling_the_job_ends_the_tests_and_leaves_nothing_behind() {
+    let cluster = start(setup(2, ""));
+    let node = cluster.node(2);
+    let before = node.condition();
+    node.sim(|state| _ = state.plant_in_cuda("ncclAllGather", None, CudaEffect::Stall));
+    let job = cluster.sbatch("-N2 -C preflight,nvperf", WHERE);
+    node.wait_for_call("struck");
+    wait_for_output(&job, "pre-flight: testing 1 pair");
+    cluster.alice("scancel 1");
+    assert_eq!(job.wait(), "CANCELLED");
+    assert!(cluster.nodes.iter().all(is_at_rest));
+    assert_eq!(
+        (job.output(), drained(&cluster), node.condition()),
+        ("".into(), "".into(), before)
+    );
+    lacks(node.ok("gpuwarden history"), "hung");
+    node.clear_faults();
+    has(
+        cluster.sbatch("-N2 -C preflight", WHERE).completes(),
+        "pre-flight passed",
+    );
+    wait_for("no port to stay open", || {
+        !node.ok("ss -Hltn 'sport < 1024'").contains("LISTEN")
+    });
+}
