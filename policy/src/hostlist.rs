@@ -5,10 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
-use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
-use regex::Regex;
 
 /// The most names that a list may be expanded to.
 const MOST_NAMES: usize = 100_000;
@@ -20,24 +18,30 @@ enum Piece<'a> {
     Numbers(Vec<Range>),
 }
 
-/// The pieces of each name's pattern.
+/// The pieces of each name's pattern. A regular expression here would cost every job's prolog a
+/// third of its time, to load its tables and to compile it.
 fn patterns(hostlist: &str) -> Result<Vec<Vec<Piece<'_>>>> {
-    static PIECE: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"^(?:([A-Za-z0-9_.-]+)|\[([0-9, -]+)\]|[,\s]+)").expect("the pattern is valid")
-    });
     let invalid = || format!("{hostlist:?} is not a hostlist like \"gpu[001-128],login1\"");
+    let is_of_name = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
+    let is_separator = |c: char| c == ',' || c.is_whitespace();
+    let is_of_list = |c: char| c.is_ascii_digit() || ", -".contains(c);
     let (mut patterns, mut pattern, mut rest) = (Vec::new(), Vec::new(), hostlist);
     while !rest.is_empty() {
-        let piece = PIECE.captures(rest).with_context(invalid)?;
-        match (piece.get(1), piece.get(2)) {
-            (Some(text), _) => pattern.push(Piece::Text(text.as_str())),
-            (_, Some(list)) => {
-                let ranges: Option<_> = list.as_str().split(',').map(Range::parse).collect();
-                pattern.push(Piece::Numbers(ranges.with_context(invalid)?));
-            }
-            _ => patterns.push(std::mem::take(&mut pattern)),
+        if rest.starts_with(is_separator) {
+            patterns.push(std::mem::take(&mut pattern));
+            rest = rest.trim_start_matches(is_separator);
+        } else if rest.starts_with(is_of_name) {
+            let text;
+            (text, rest) = rest.split_at(rest.find(|c| !is_of_name(c)).unwrap_or(rest.len()));
+            pattern.push(Piece::Text(text));
+        } else {
+            let list;
+            let inside = rest.strip_prefix('[').and_then(|rest| rest.split_once(']'));
+            (list, rest) = inside.with_context(invalid)?;
+            ensure!(list.chars().all(is_of_list), invalid());
+            let ranges: Option<_> = list.split(',').map(Range::parse).collect();
+            pattern.push(Piece::Numbers(ranges.with_context(invalid)?));
         }
-        rest = &rest[piece[0].len()..];
     }
     patterns.push(pattern);
     patterns.retain(|pattern| !pattern.is_empty());

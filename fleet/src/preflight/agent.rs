@@ -8,9 +8,11 @@ use gpuwarden_bench::team::peers::{receive, send};
 use gpuwarden_checks::checker::{Checker, report};
 use gpuwarden_host::command::{End, Process, poll};
 use gpuwarden_host::job::handover::Start;
-use gpuwarden_host::{child, lock, record};
+use gpuwarden_host::{child, inventory, lock, nics, node, record};
 use gpuwarden_policy::finding::{Finding, Verdict};
+use gpuwarden_policy::machine::Nic;
 use gpuwarden_policy::record::{Input, Origin};
+use gpuwarden_policy::text::counted;
 use gpuwarden_policy::units::Span;
 use serde::{Deserialize, Serialize};
 
@@ -39,8 +41,12 @@ pub enum Reply {
 /// What the job holds of a node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Holding {
-    /// Nodes with the same words can be tested together.
-    Gpus(String),
+    Gpus {
+        /// Nodes with the same words can be tested together.
+        kind: String,
+        /// The PCI ids of its RDMA adapters. Only nodes with the same should be equally fast.
+        adapters: Vec<String>,
+    },
     /// The node has none, or the job asked for none.
     NoGpu,
     /// Why its GPUs must not be loaded.
@@ -51,6 +57,7 @@ pub struct Agent<'a> {
     pub checker: Checker<'a>,
     pub setup: Setup,
     pub holding: Holding,
+    pub job_name: String,
 }
 
 impl Agent<'_> {
@@ -98,7 +105,7 @@ impl Agent<'_> {
         end: Instant,
         is_called_off: impl FnMut() -> bool,
     ) -> Result<Answer> {
-        let Holding::Gpus(_) = self.holding else {
+        let Holding::Gpus { .. } = self.holding else {
             bail!("the job does not hold this node's GPUs");
         };
         let command = test::command(&self.setup, test, &self.checker.slurm.programs)?;
@@ -120,10 +127,23 @@ impl Agent<'_> {
             .classify(&record::read().record, finding.clone());
         if self.setup.is_in_prolog {
             report(&classed);
-            if may_drain && classed.verdict == Verdict::Fail {
-                self.checker
-                    .tell(Input::Confirmed(Origin::Sweep, vec![finding]), true);
-            }
+            let (name, text) = (
+                self.job_name.clone(),
+                format!("found in its pre-flight: {}", finding.fact()),
+            );
+            match (classed.verdict, may_drain) {
+                (Verdict::Fail, true) => self
+                    .checker
+                    .tell(Input::Confirmed(Origin::Sweep, vec![finding]), true),
+                _ => self.checker.tell(
+                    Input::Job {
+                        name,
+                        text,
+                        finding,
+                    },
+                    false,
+                ),
+            };
         }
         classed
     }
@@ -135,17 +155,26 @@ impl Agent<'_> {
     }
 }
 
-/// The words for [`Holding::Gpus`].
-pub fn kind(checker: &Checker, gpus: usize) -> Holding {
-    let hardware = gpuwarden_host::inventory::hardware(&checker.slurm.node);
-    let hardware = hardware.ok().flatten().unwrap_or_default();
-    let machine = checker.config.machine_for(&hardware).map(|it| &it.name);
-    let name = machine
-        .or(hardware.gpu_models.first())
-        .cloned()
-        .unwrap_or_default();
-    Holding::Gpus(format!(
-        "{name} with {}",
-        gpuwarden_policy::text::counted(gpus, "GPU")
-    ))
+impl Holding {
+    pub fn gpus(checker: &Checker, count: usize) -> Holding {
+        let hardware = inventory::hardware(&checker.slurm.node)
+            .ok()
+            .flatten()
+            .unwrap_or_default();
+        let machine = checker.config.machine_for(&hardware).map(|it| &it.name);
+        let name = machine
+            .or(hardware.gpu_models.first())
+            .cloned()
+            .unwrap_or_default();
+        let model = |nic: &Nic| node::attribute(nics::folder(nic).join("device/device"));
+        Holding::Gpus {
+            kind: format!("{name} with {}", counted(count, "GPU")),
+            adapters: hardware
+                .nics
+                .iter()
+                .filter(|nic| nic.rdma)
+                .map(model)
+                .collect(),
+        }
+    }
 }

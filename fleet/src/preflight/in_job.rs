@@ -15,7 +15,7 @@ use gpuwarden_host::{child, config, node, sys};
 use gpuwarden_policy::hostlist;
 use gpuwarden_policy::job::Shown;
 
-use super::agent::{self, Agent, Holding};
+use super::agent::{Agent, Holding};
 use super::leader::{Leader, Owner};
 use super::meeting;
 use super::outcome::Outcome;
@@ -108,7 +108,7 @@ fn holding(checker: &Checker) -> (Holding, bool) {
     let has_all = own >= node::gpus_in_driver();
     let holding = match own {
         0 => Holding::NoGpu,
-        _ if has_all || variable("CUDA_VISIBLE_DEVICES").is_some() => agent::kind(checker, own),
+        _ if has_all || variable("CUDA_VISIBLE_DEVICES").is_some() => Holding::gpus(checker, own),
         _ => Holding::Untestable("Slurm has not set CUDA_VISIBLE_DEVICES to the job's GPUs".into()),
     };
     (holding, has_all)
@@ -137,6 +137,7 @@ pub fn serve(args: &[String]) -> Result<()> {
         checker,
         setup,
         holding,
+        job_name: variable("SLURM_JOB_ID").unwrap_or_default(),
     };
     std::thread::scope(|scope| {
         if task.first_node == node {

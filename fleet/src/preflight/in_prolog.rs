@@ -18,7 +18,7 @@ use gpuwarden_policy::job::{Details, Job, Shown};
 use gpuwarden_policy::text::counted;
 use gpuwarden_policy::units::Span;
 
-use super::agent::{self, Agent, Holding};
+use super::agent::{Agent, Holding};
 use super::leader::{Leader, Owner};
 use super::meeting;
 use super::outcome::{Next, Outcome, Rules};
@@ -97,7 +97,9 @@ impl Preflight<'_> {
             Ok(_) if self.details.shares_gpus => {
                 Holding::Untestable("the job holds only parts of GPUs".into())
             }
-            Ok(all) if job.gpus >= all || job.exclusive == Some(true) => agent::kind(checker, all),
+            Ok(all) if job.gpus >= all || job.exclusive == Some(true) => {
+                Holding::gpus(checker, all)
+            }
             Ok(all) => Holding::Untestable(format!(
                 "the job holds {} of its {}; add --exclusive, or run `gpuwarden preflight` in the script",
                 job.gpus,
@@ -129,6 +131,7 @@ impl Preflight<'_> {
             .transpose()?;
         let agent = Agent {
             holding: self.holding(job, &checker),
+            job_name: self.details.name.clone(),
             setup: Setup {
                 is_in_prolog: true,
                 ..Setup::default()

@@ -19,7 +19,7 @@ use gpuwarden_policy::units::Span;
 use super::agent::{Holding, Order, Reply};
 use super::meeting;
 use super::outcome::Outcome;
-use super::plan::{self, Fabric};
+use super::plan::{self, BY_COMPARISON, Fabric};
 use super::test::{Answer, Test};
 use crate::scheduling::topology;
 use crate::sweep::{DISTURBED, Planned, Purpose, Trial};
@@ -42,6 +42,8 @@ pub struct Leader<'a, O> {
     time: Span,
     addresses: BTreeMap<String, String>,
     agents: BTreeMap<String, TcpStream>,
+    /// See [`Holding::Gpus`].
+    adapters: BTreeMap<String, Vec<String>>,
     /// `None` says that the node's agent has gone.
     replies: mpsc::Receiver<(String, Option<Reply>)>,
 }
@@ -58,6 +60,7 @@ impl<'a, O: Owner> Leader<'a, O> {
             time,
             addresses: BTreeMap::new(),
             agents: BTreeMap::new(),
+            adapters: BTreeMap::new(),
             replies: mpsc::channel().1,
         }
     }
@@ -125,7 +128,8 @@ impl<'a, O: Owner> Leader<'a, O> {
         let mut held = Vec::new();
         for node in &self.nodes {
             let (verdict, code, why) = match replies.remove(node) {
-                Some(Reply::Here(Holding::Gpus(kind))) => {
+                Some(Reply::Here(Holding::Gpus { kind, adapters })) => {
+                    self.adapters.insert(node.clone(), adapters);
                     held.push((node.clone(), kind));
                     continue;
                 }
@@ -237,7 +241,13 @@ impl<'a, O: Owner> Leader<'a, O> {
                 .node
                 .clone()
                 .filter(|_| matches!(found.verdict, Verdict::Warn | Verdict::Fail))?;
-            let may_drain = is_undisturbed(&node);
+            // A node with older adapters than the others' is slower without being faulty.
+            let is_like_others = self
+                .adapters
+                .values()
+                .all(|own| *own == self.adapters[&node]);
+            let may_drain =
+                is_undisturbed(&node) && (is_like_others || !BY_COMPARISON.contains(&&*found.code));
             Some((node, Order::Blame(found.clone().into(), may_drain)))
         };
         let orders = Vec::from_iter(findings.iter().filter_map(blame));

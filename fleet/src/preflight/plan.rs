@@ -20,6 +20,10 @@ const IN_DOUBT: [&str; 4] = [
     "rails-not-measured",
 ];
 pub const UNCONFIRMED: &str = "unconfirmed";
+/// The failures that rest on a comparison with other nodes, and not on a limit.
+pub const BY_COMPARISON: [&str; 2] = [SLOW_RAILS, FAILS_IN_GROUPS];
+const SLOW_RAILS: &str = "slow-rails";
+const FAILS_IN_GROUPS: &str = "fails-in-groups";
 const GROUP_FAILS: &str = "group-fails";
 
 const ADVICE: &str = "Run `gpuwarden check network` on it, and look at its NICs, their firmware and \
@@ -190,7 +194,7 @@ impl<F: Fabric> Plan<'_, F> {
                     Rate(own),
                     Rate(*usual)
                 );
-                let slow = finding(Verdict::Fail, "slow-rails", message).advise(ADVICE);
+                let slow = finding(Verdict::Fail, SLOW_RAILS, message).advise(ADVICE);
                 let Finding {
                     subject, measured, ..
                 } = trial.finding.clone();
@@ -281,7 +285,7 @@ impl<F: Fabric> Plan<'_, F> {
                     "fails in groups that pass with other nodes in its place: {}",
                     first.finding.fact()
                 );
-                let blame = finding(Verdict::Fail, "fails-in-groups", message).advise(ADVICE);
+                let blame = finding(Verdict::Fail, FAILS_IN_GROUPS, message).advise(ADVICE);
                 Some(Finding {
                     node: first.nodes.last().cloned(),
                     ..blame

@@ -220,3 +220,43 @@ fn cancelling_the_job_ends_the_tests_and_leaves_nothing_behind() {
         !node.ok("ss -Hltn 'sport < 1024'").contains("LISTEN")
     });
 }
+
+#[test]
+fn with_no_limit_a_node_is_drained_for_its_slow_rails_only_if_its_adapters_are_like_the_others() {
+    let unlimited = config("").replace("nodes = 2, size", "nodes = 30, size");
+    let config = unlimited.replace(
+        "sweep.rail_size",
+        "bandwidth.size = '16KiB'\nsweep.rail_size",
+    );
+    let cluster = start(Setup {
+        config,
+        ..setup(5, "")
+    });
+    let node = cluster.node(1);
+    node.sim(|state| {
+        state
+            .compute
+            .iter_mut()
+            .for_each(|gpu| gpu.rail = RAIL / 3.0)
+    });
+    node.ok("mkdir -p /run/older /sys/class/infiniband/mlx5_9; echo 0x101b > /run/older/device; ln -s /run/older /sys/class/infiniband/mlx5_9/device");
+    has(
+        cluster.sbatch("-N4 -C preflight", WHERE).completes(),
+        "ran on n[2-5]",
+    );
+    assert_eq!(drained(&cluster), "");
+    has(
+        node.ok("gpuwarden history"),
+        "job 1 found in its pre-flight: all_reduce moves",
+    );
+
+    node.ok("rm -r /sys/class/infiniband/mlx5_9");
+    has(
+        cluster.sbatch("-N4 -C preflight", WHERE).completes(),
+        "ran on n[2-5]",
+    );
+    has(
+        node.drain_reason().unwrap(),
+        "on each rail, the other nodes",
+    );
+}
