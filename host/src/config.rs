@@ -1,7 +1,7 @@
 //! Finding and reading the config files.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -83,7 +83,7 @@ pub fn read(path: &Path) -> Result<Source> {
     let cannot_read = || format!("cannot read {name}");
     let file = File::open(path).with_context(cannot_read)?;
     let mut text = String::new();
-    let decoded = DecodeReaderBytesBuilder::new().build(file);
+    let decoded = DecodeReaderBytesBuilder::new().build(BufReader::new(file));
     let mut limited = decoded.take(LARGEST_FILE + 1);
     limited
         .read_to_string(&mut text)

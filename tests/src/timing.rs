@@ -24,11 +24,15 @@ pub fn serve() -> bool {
     true
 }
 
-/// Runs inside a machine. The command lines take turns, so that noise falls on all alike.
+/// Runs inside a machine. The command lines take turns, so that noise falls on all alike. Their
+/// order changes, since a program finds the processor's caches as the one before it left them.
 fn time_in_turn(rounds: usize, lines: &[String]) {
     let mut samples = vec![Vec::<Duration>::new(); lines.len()];
+    let (mut order, mut random) = (Vec::from_iter(0..lines.len()), fastrand::Rng::with_seed(1));
     for _ in 0..rounds {
-        for (line, samples) in lines.iter().zip(&mut samples) {
+        random.shuffle(&mut order);
+        for at in &order {
+            let (line, samples) = (&lines[*at], &mut samples[*at]);
             let words: Vec<&str> = line.split_whitespace().collect();
             let program = words.iter().position(|word| word.starts_with('/')).unwrap();
             let mut command = Command::new(words[program]);
