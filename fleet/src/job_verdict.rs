@@ -19,6 +19,9 @@ const SACCT_FORMAT: &str = "JobIDRaw,JobID,State,NodeList,Start,End,AdminComment
 /// Seconds. A health check needs this long to find and confirm most faults.
 const SOON_AFTER: u64 = 900;
 
+/// One argument of a command may have 128 KiB.
+const MOST_IDS: usize = 5000;
+
 /// One job, one task of an array, or one component of a heterogeneous job.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Known {
@@ -202,9 +205,16 @@ pub fn look_up(slurm: Commands, name: &str) -> (Vec<Known>, Vec<anyhow::Error>) 
             .unwrap_or_default()
     };
     let squeue = or_none(slurm.jobs(&["--states=all", "-j", name, "-O", SQUEUE_FORMAT]));
-    // Accounting may know the last task of an array only by the array's own id.
+    // For some seconds, accounting knows a new task or component only by its own id.
     let whole = name.split(['_', '+']).next().unwrap_or(name);
-    let sacct = slurm.accounted_jobs(whole, SACCT_FORMAT, true);
+    let own_ids = squeue
+        .lines()
+        .filter_map(|line| Some(line.split_once('|')?.0.trim()));
+    let own_ids = own_ids
+        .filter(|id| id.parse::<u32>().is_ok())
+        .take(MOST_IDS);
+    let ids = Vec::from_iter([whole].into_iter().chain(own_ids)).join(",");
+    let sacct = slurm.accounted_jobs(&ids, SACCT_FORMAT, true);
     let has_accounting = sacct.is_ok();
     let mut jobs = parse(&or_none(sacct), &squeue);
     jobs.iter_mut()
