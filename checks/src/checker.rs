@@ -10,6 +10,7 @@ use gpuwarden_host::{lease, log, node, notify, record};
 use gpuwarden_policy::config::{Config, DrainSettings};
 use gpuwarden_policy::finding::{Check, Finding, Verdict};
 use gpuwarden_policy::record::{Decision, Input, PassiveRun, Record};
+use gpuwarden_policy::stay::GpuError;
 
 use crate::active::idle::skip;
 use crate::active::{Attempt, IdleNode, Mode};
@@ -75,8 +76,8 @@ impl<'a> Checker<'a> {
     }
 
     /// Runs the passive checks, from where `state` says that they left off. Also returns the errors
-    /// that users' programs have left in the kernel log.
-    fn probe(&self, state: &mut State, may_store: bool) -> (PassiveRun, Vec<Finding>) {
+    /// in the kernel log that may have ended a program.
+    fn probe(&self, state: &mut State, may_store: bool) -> (PassiveRun, Vec<GpuError>) {
         let inventory = passive::inventory(&self.slurm.node, self.config);
         if may_store {
             inventory.keep();
@@ -102,7 +103,7 @@ impl<'a> Checker<'a> {
             .collect();
         run.has_notifier = self.config.settings.notify.run.is_some();
         state.watch.memory = serde_json::to_value(&memory).expect("it is plain data");
-        (run, memory.kernel_log.program_errors)
+        (run, memory.kernel_log.gpu_errors)
     }
 
     fn classify_run(&self, record: &Record, findings: Vec<Finding>) -> Vec<Finding> {
@@ -142,7 +143,8 @@ impl<'a> Checker<'a> {
         let earlier = locked.state.record.passive.values();
         let earlier: Vec<Finding> = earlier.flat_map(|latest| latest.findings.clone()).collect();
         let began = node::now();
-        let (run, program_errors) = self.probe(&mut locked.state, true);
+        locked.state.watch.last_health_check = None;
+        let (run, gpu_errors) = self.probe(&mut locked.state, true);
         let findings = self.classify_run(&locked.state.record, run.findings.clone());
         log_news(&earlier, &findings);
         let decision = locked
@@ -156,7 +158,8 @@ impl<'a> Checker<'a> {
             is_health_check: true,
             ..Jobs::new(&self.config.settings, self.target(false))
         };
-        jobs.tell(&mut locked, &program_errors);
+        jobs.gpus.remember();
+        jobs.tell(&mut locked, &gpu_errors);
         jobs::forget_ended(&locked, began);
         let record = self.close(locked);
         Round {

@@ -9,14 +9,14 @@ use gpuwarden_host::job::handover::{CHECK_TIMEOUT, Start};
 use gpuwarden_host::job::{self, stays};
 use gpuwarden_host::record::Locked;
 use gpuwarden_host::slurm::Commands;
-use gpuwarden_host::{child, config, log, node};
+use gpuwarden_host::{child, config, log, node, record};
 use gpuwarden_policy::config::Config;
 use gpuwarden_policy::constraint::PREFLIGHT;
 use gpuwarden_policy::finding::{Check, Finding, Verdict};
 use gpuwarden_policy::job::comment::{Entry, Kind};
 use gpuwarden_policy::job::{Job, Shown};
 use gpuwarden_policy::record::{Input, Origin};
-use gpuwarden_policy::stay::{Stay, describe};
+use gpuwarden_policy::stay::{GpuError, Stay, describe};
 
 use crate::checker::{Checker, report};
 use crate::jobs::{Jobs, Starting};
@@ -41,7 +41,8 @@ fn serve<T: serde::Serialize>(work: impl FnOnce(Hook) -> T, unchecked: T) -> Res
     );
     let config: Config = config::load(None, &node, SECTIONS)?;
     let checker = &Checker::new(&config, &node).finish_by(deadline);
-    let locked = Locked::take_within(PATIENCE)?;
+    let mut locked = Locked::take_within(PATIENCE)?;
+    locked.state.watch.last_health_check = Some(record::last_health_check().unwrap_or(0));
     // A retest runs on a node that is drained for a fault, and tells its record so itself.
     let record = &locked.state.record;
     let is_suspect = record.drain.is_some() || record.confirmed_faults().next().is_some();
@@ -79,8 +80,8 @@ impl<'a> Hook<'a> {
     }
 
     /// Takes the kernel log's new faults into the record, which drains the node if any fault calls
-    /// for that. Returns the errors that users' programs caused.
-    fn check(&mut self) -> Vec<Finding> {
+    /// for that. Returns the errors that may have ended a program.
+    fn check(&mut self) -> Vec<GpuError> {
         let (checker, state) = (self.checker, &mut self.locked.state);
         let mut memory: Memory =
             serde_json::from_value(state.watch.memory.take()).unwrap_or_default();
@@ -104,21 +105,28 @@ impl<'a> Hook<'a> {
         state.watch.memory = serde_json::to_value(&memory).expect("it is plain data");
         let input = Input::Confirmed(Origin::Passive, failures);
         self.locked.apply(input, checker.target(may_act));
-        memory.kernel_log.program_errors
+        memory.kernel_log.gpu_errors
     }
 
     /// The fault for which Slurm now holds the node drained. The record alone would not do: an
     /// administrator may have lifted the drain inside a maintenance reservation.
     fn reason_to_keep_off(&self) -> Option<Finding> {
         let record = &self.locked.state.record;
-        record.confirmed_faults().next().and(record.own_drain())?;
+        let fault = record.own_drain().and(record.fault_that_keeps_jobs_off())?;
         self.checker.slurm.state().ok()?.own_drain()?;
-        record.main_finding()
+        Some(fault.finding.clone())
     }
 
     fn start(mut self) -> Start {
-        let (program_errors, mut jobs) = (self.check(), self.jobs());
-        let mut stay = Stay::of(&self.job);
+        let (gpu_errors, mut jobs) = (self.check(), self.jobs());
+        // After a pre-flight this runs a second time.
+        let earlier = stays::read(self.job.run.id)
+            .filter(|it| it.job == self.job.run && it.ended_at.is_none());
+        let hits = earlier.map(|stay| stay.hits).unwrap_or_default();
+        let mut stay = Stay {
+            hits,
+            ..Stay::of(&self.job)
+        };
         let kept_off = self.reason_to_keep_off().and_then(|fault| {
             let regardless = format!("job {} starts regardless", stay.job.id);
             let outcome = self.keep_off(fault, &jobs).context(regardless);
@@ -132,7 +140,7 @@ impl<'a> Hook<'a> {
             id: stay.job.id,
             is_tested,
         });
-        let lines = jobs.tell(&mut self.locked, &program_errors);
+        let lines = jobs.tell(&mut self.locked, &gpu_errors);
         self.checker.close(self.locked);
         kept_off.unwrap_or(Start::Run(lines))
     }
@@ -149,7 +157,9 @@ impl<'a> Hook<'a> {
             () if job::can_requeue(slurm, &details) => {
                 job::requeue(slurm, &details, &why).map(|()| Start::Gone)?
             }
-            () => Start::Refuse(format!("{why}; submit the job again")),
+            () => Start::Refuse(format!(
+                "the node has a fault and is now out of service: {fault}; submit the job again"
+            )),
         };
         let entry = Entry::new(Kind::KeptOff, node, self.job.run.restarts, &fault);
         job::save_verdict(slurm, &details, &entry);
@@ -168,10 +178,11 @@ impl<'a> Hook<'a> {
     fn end(mut self) {
         let own = || stays::read(self.job.run.id).filter(|stay| stay.ended_at.is_none());
         let stay = own().unwrap_or(Stay::of(&self.job));
-        if self.checker.config.settings.checks_at_jobs() {
+        let is_checked = self.checker.config.settings.checks_at_jobs();
+        if is_checked {
             stays::write(&stay);
-            let program_errors = self.check();
-            self.jobs().tell(&mut self.locked, &program_errors);
+            let gpu_errors = self.check();
+            self.jobs().tell(&mut self.locked, &gpu_errors);
         }
         let stay = stays::read(stay.job.id).unwrap_or(stay);
         if stay.was_hit_by_hardware() && self.checker.config.settings.jobs.requeue_failed {
@@ -182,7 +193,7 @@ impl<'a> Hook<'a> {
                 .map_err(failed)
                 .unwrap_or_else(log::warning);
         }
-        stays::end(stay, self.job.has_failed);
+        stays::end(stay, self.job.has_failed, is_checked);
         self.checker.close(self.locked);
     }
 

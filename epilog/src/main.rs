@@ -62,7 +62,8 @@ fn check_node(job: &Job) {
             Err(error) => log::warning(error.context(format!("job {} ends unchecked", job.run.id))),
         }
     }
+    let was_checked = is_checked.is_some() && !has_work;
     if let Some(stay) = stay.or_else(|| is_checked.map(|_| Stay::of(job))) {
-        stays::end(stay, job.has_failed);
+        stays::end(stay, job.has_failed, was_checked);
     }
 }

@@ -13,7 +13,7 @@ use gpuwarden_policy::paths::HEALTHCHECK;
 use gpuwarden_policy::text::one_line;
 use serde::Serialize;
 
-const SQUEUE_FORMAT: &str = "JobID:|,ArrayJobID:|,ArrayTaskID:|,HetJobID:|,HetJobOffset:|,State:|,NodeList:|,StartTime:|,EndTime:|,admin_comment:";
+const SQUEUE_FORMAT: &str = "JobID:|,ArrayJobID:|,ArrayTaskID:|,HetJobID:|,HetJobOffset:|,State:|,NodeList:|,StartTime:|,EndTime:|,RestartCnt:|,admin_comment:";
 const SACCT_FORMAT: &str = "JobIDRaw,JobID,State,NodeList,Start,End,AdminComment,SystemComment";
 
 /// Seconds. A health check needs this long to find and confirm most faults.
@@ -29,6 +29,7 @@ pub struct Known {
     pub state: String,
     /// Those of its latest run. Empty if it has none.
     pub nodes: String,
+    pub runs: u32,
     /// The verdicts of all its runs.
     pub verdicts: Vec<Entry>,
     /// sacct answers, although it may not have heard of a new job yet.
@@ -46,6 +47,8 @@ pub enum Answer {
     Node,
     Possible,
     Program,
+    /// Its last run was refused a bad node.
+    KeptOff,
     NoFaultFound,
     NotKnown,
 }
@@ -53,7 +56,7 @@ pub enum Answer {
 impl Answer {
     pub fn verdict(self) -> Verdict {
         match self {
-            Answer::Hardware | Answer::Node => Verdict::Fail,
+            Answer::Hardware | Answer::Node | Answer::KeptOff => Verdict::Fail,
             Answer::Possible => Verdict::Warn,
             Answer::Program | Answer::NoFaultFound => Verdict::Pass,
             Answer::NotKnown => Verdict::Error,
@@ -82,13 +85,8 @@ impl Known {
         .contains(&&*self.state)
     }
 
-    /// The answer, and for "not known" the reason. `unwatched` is why the nodes may not have told
-    /// the job of a fault, and `drains` is from [`drains`].
-    pub fn answer(
-        &self,
-        unwatched: Option<&str>,
-        drains: &BTreeMap<String, u64>,
-    ) -> (Answer, String) {
+    /// The answer, and for "not known" the reason. `drains` is from [`drains`].
+    pub fn answer(&self, watch: &Watch, drains: &BTreeMap<String, u64>) -> (Answer, String) {
         let [start, end] = self.times;
         let is_near =
             |time: u64| start <= Some(time) && end.is_none_or(|end| time < end + SOON_AFTER);
@@ -101,6 +99,14 @@ impl Known {
             Some(Kind::Hardware) => Answer::Hardware,
             Some(Kind::Node) => Answer::Node,
             Some(Kind::Possible | Kind::Preflight) => Answer::Possible,
+            _ if self
+                .verdicts
+                .iter()
+                .any(|it| it.kind == Kind::KeptOff && it.run == self.runs)
+                && self.has_ended() =>
+            {
+                Answer::KeptOff
+            }
             _ if self.nodes.is_empty() => return not_known("it has not run"),
             _ if ["NODE_FAIL", "BOOT_FAIL"].contains(&&*self.state) => {
                 return not_known("Slurm lost one of its nodes, which could then report nothing");
@@ -125,7 +131,17 @@ impl Known {
                     "no verdict is on record, but {drained} was drained for a fault during the job or soon after it"
                 ));
             }
-            _ => return unwatched.map_or((Answer::NoFaultFound, String::new()), not_known),
+            _ => match watch {
+                Watch::None(why) => {
+                    return not_known(&format!("no verdict is on record, but {why}"));
+                }
+                Watch::WhileRunning if self.has_ended() && self.state != "COMPLETED" => {
+                    return not_known(
+                        "no verdict is on record, but nodes are not checked at a job's end here (jobs.check)",
+                    );
+                }
+                _ => Answer::NoFaultFound,
+            },
         };
         (answer, String::new())
     }
@@ -151,6 +167,7 @@ pub fn parse(sacct: &str, squeue: &str) -> Vec<Known> {
             let job = jobs.entry(*last.insert(id)).or_default();
             (job.job, job.nodes) = (one_line(name, 100), nodes(list));
             job.times = [start, end].map(|time| time.parse().ok());
+            job.runs += 1;
             // "CANCELLED by 4001"
             job.state = one_line(state.split(' ').next().unwrap_or_default(), 30);
         }
@@ -160,11 +177,26 @@ pub fn parse(sacct: &str, squeue: &str) -> Vec<Known> {
     }
     last = None;
     for line in squeue.lines() {
-        let fields = Vec::from_iter(line.splitn(10, '|').map(str::trim));
-        if let [id, array, task, het_job, offset, state, list, start, end, _] = fields[..]
+        let fields = Vec::from_iter(line.splitn(11, '|').map(str::trim));
+        if let [
+            id,
+            array,
+            task,
+            het_job,
+            offset,
+            state,
+            list,
+            start,
+            end,
+            restarts,
+            _,
+        ] = fields[..]
             && let Ok(id) = id.parse()
         {
             let job = jobs.entry(*last.insert(id)).or_default();
+            job.runs = restarts
+                .parse::<u32>()
+                .map_or(job.runs, |it| it.saturating_add(1));
             job.times = [start, end].map(|time| time.parse().ok());
             let name = match (task, het_job) {
                 ("N/A", "N/A") => id.to_string(),
@@ -180,6 +212,16 @@ pub fn parse(sacct: &str, squeue: &str) -> Vec<Known> {
             .for_each(|job| job.add(line));
     }
     let mut jobs = Vec::from_iter(jobs.into_values());
+    // When one node fails, the programs on the others break too.
+    for Known { verdicts, .. } in &mut jobs {
+        let hit = Vec::from_iter(
+            verdicts
+                .iter()
+                .filter(|it| it.kind >= Kind::Node)
+                .map(|it| it.run),
+        );
+        verdicts.retain(|it| it.kind != Kind::Program || !hit.contains(&it.run));
+    }
     jobs.sort_by_key(|job| (job.job.len(), job.job.clone()));
     jobs
 }
@@ -226,27 +268,35 @@ pub fn look_up(slurm: Commands, name: &str) -> (Vec<Known>, Vec<anyhow::Error>) 
     (jobs, errors)
 }
 
-/// Why the nodes may have found a fault without telling the job. `own` is this host's config.
-pub fn unwatched(
-    slurm: impl FnOnce() -> Result<Settings>,
-    own: Option<&gpuwarden_policy::config::Settings>,
-) -> Option<String> {
-    let runs_health_check = |it: &Settings| {
-        it.get("HealthCheckProgram")
-            .is_some_and(|path| path.ends_with(HEALTHCHECK))
-    };
-    let why = match own {
-        None => {
-            "this host has no gpuwarden config that says whether the nodes report faults to jobs"
-        }
-        Some(own) if !own.tells_jobs() => {
-            "gpuwarden does not report faults to jobs here (drain.dry_run or jobs.tell)"
-        }
-        Some(own) if own.checks_at_jobs() => return None,
-        _ if slurm().is_ok_and(|it| runs_health_check(&it)) => return None,
-        _ => "gpuwarden runs neither at a job's end nor as Slurm's health check",
-    };
-    Some(format!("no verdict is on record, but {why}"))
+/// When a fault that the nodes find reaches a job's verdict.
+#[derive(Clone, Copy, Debug)]
+pub enum Watch {
+    Always,
+    /// Only the health check looks, so it misses a job that a fault has ended.
+    WhileRunning,
+    /// With the reason.
+    None(&'static str),
+}
+
+impl Watch {
+    /// `own` is this host's config.
+    pub fn of(slurm: Commands, own: Option<&gpuwarden_policy::config::Settings>) -> Watch {
+        let runs_health_check = |it: Settings| {
+            it.get("HealthCheckProgram")
+                .is_some_and(|path| path.ends_with(HEALTHCHECK))
+        };
+        Watch::None(match own {
+            None => {
+                "this host has no gpuwarden config that says whether the nodes report faults to jobs"
+            }
+            Some(own) if !own.tells_jobs() => {
+                "gpuwarden does not report faults to jobs here (drain.dry_run or jobs.tell)"
+            }
+            Some(own) if own.checks_at_jobs() => return Watch::Always,
+            _ if slurm.settings().is_ok_and(runs_health_check) => return Watch::WhileRunning,
+            _ => "gpuwarden runs neither at a job's end nor as Slurm's health check",
+        })
+    }
 }
 
 /// The nodes that gpuwarden holds drained, each with the time of its reason.

@@ -70,7 +70,7 @@ pub fn has_news(mark: &str) -> io::Result<bool> {
 
 /// The device can be read only from its oldest record or from its end, and does not say which
 /// number is at the end. So this writes a line at the debug level, and reads that line's number.
-/// `None` where the kernel drops such lines, as with `printk.devkmsg=off`.
+/// `None` where that cannot be done, as in a container that may only read the log.
 fn next_after_mark(mark: &str) -> Option<u64> {
     let mut end = open().ok()?;
     end.seek(SeekFrom::End(0)).ok()?;

@@ -21,6 +21,8 @@ pub struct Stay {
     pub has_had_prolog: bool,
     /// When its epilog began. It is remembered until a health check has passed since.
     pub ended_at: Option<u64>,
+    /// Its epilog has read the kernel log, so an event that is found later was not the job's.
+    pub was_checked: bool,
     /// See [`Job::has_failed`].
     pub has_failed: bool,
     /// The prolog has requeued or refused it, so its script never ran here.
@@ -35,8 +37,18 @@ pub struct Stay {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Part {
     Node,
-    /// With Slurm's number for it, where that is known.
-    Gpu(Option<u32>),
+    /// With Slurm's number for it.
+    Gpu(u32),
+    /// A GPU whose number is not known, with how many Slurm has here where that is.
+    OneOf(Option<usize>),
+}
+
+/// A line of the kernel log that may have ended a program, whether or not it is a fault of the node.
+#[derive(Clone, Debug, PartialEq)]
+pub struct GpuError {
+    pub finding: Finding,
+    /// It is of a kind that programs cause.
+    pub is_programs: bool,
 }
 
 impl Stay {
@@ -48,6 +60,7 @@ impl Stay {
             gpus,
             has_had_prolog: false,
             ended_at: None,
+            was_checked: false,
             has_failed: false,
             is_kept_off: false,
             hits: Vec::new(),
@@ -70,38 +83,51 @@ impl Stay {
     fn holds(&self, part: &Part) -> Option<bool> {
         match part {
             Part::Node => Some(true),
-            Part::Gpu(_) if self.gpus.is_empty() => Some(false),
-            Part::Gpu(number) => number.map(|number| self.gpus.contains(&number)),
+            _ if self.gpus.is_empty() => Some(false),
+            Part::Gpu(number) => Some(self.gpus.contains(number)),
+            Part::OneOf(all) => (*all == Some(self.gpus.len())).then_some(true),
         }
     }
 
-    /// What an open fault means for this job, unless the job has been told of it.
-    pub fn hit_by(&self, fault: &Fault, part: &Part) -> Option<Kind> {
-        let Fault {
-            finding, origin, ..
-        } = fault;
-        let is_measured = matches!(origin, Origin::Passive | Origin::Active | Origin::Sweep);
+    /// What an open fault means for this job, unless the job has been told of it. `is_starting`
+    /// says that the fault was there before the job.
+    pub fn hit_by(&self, fault: &Fault, part: &Part, is_starting: bool) -> Option<Kind> {
         let is_later = self.ended_at.is_some_and(|end| end < fault.first_seen);
-        // The epilog has read the kernel log, so an event that comes later was not the job's.
-        let is_out_of_reach = is_later && (finding.event || *origin != Origin::Passive);
+        let is_in_reach = match fault.origin {
+            Origin::Passive => !(fault.finding.event && self.was_checked),
+            // Only a benchmark finds these, so they are older than any job that is here.
+            Origin::Active | Origin::Sweep => self.ended_at.is_none() && !self.gpus.is_empty(),
+            Origin::Restore | Origin::PendingReset | Origin::Unknown => false,
+        };
+        let is_sure = fault.origin == Origin::Passive && !is_later && !is_starting;
+        self.kind(&fault.finding, part, is_sure)
+            .filter(|_| is_in_reach)
+    }
+
+    /// The same for an error in the kernel log. One that programs cause is no news after a fault,
+    /// since a GPU that fails brings such errors with it.
+    pub fn met(&self, error: &GpuError, part: &Part) -> Option<Kind> {
+        let kind = self.kind(&error.finding, part, error.finding.cause == Cause::Hardware);
+        let is_its_own =
+            self.hits.is_empty() && *part != Part::Node && self.holds(part) == Some(true);
+        match kind.filter(|_| self.ended_at.is_none())? {
+            _ if error.is_programs => is_its_own.then_some(Kind::Program),
+            kind => Some(kind),
+        }
+    }
+
+    fn kind(&self, finding: &Finding, part: &Part, is_sure: bool) -> Option<Kind> {
         let is_known = self.hits.iter().any(|(own, _)| *own == key(finding));
         let kind = match (self.holds(part), finding.cause) {
-            _ if !is_measured || is_out_of_reach || is_known || self.is_kept_off => return None,
+            _ if is_known || self.is_kept_off => return None,
             (Some(false), _) => return None,
             (None, _) => Kind::Possible,
-            _ if is_later => Kind::Possible,
+            _ if !is_sure => Kind::Possible,
             (_, Cause::Hardware) => Kind::Hardware,
             _ => Kind::Node,
         };
         let alike = self.hits.iter().filter(|(_, own)| *own >= kind);
         (alike.count() < MOST_HITS).then_some(kind)
-    }
-
-    /// Whether an Xid that programs cause, on this part, is news to this job. After a fault it is
-    /// not: a GPU that fails brings such Xids with it.
-    pub fn caused(&self, part: &Part) -> bool {
-        let is_running = self.ended_at.is_none() && !self.is_kept_off;
-        is_running && self.hits.is_empty() && *part != Part::Node && self.holds(part) == Some(true)
     }
 
     pub fn note(&mut self, finding: &Finding, kind: Kind) {
@@ -120,8 +146,8 @@ pub fn describe(finding: &Finding, part: &Part) -> String {
     } = finding;
     match part {
         _ if finding.check != Check::KernelLog.name() || subject.is_empty() => finding.fact(),
-        Part::Gpu(Some(number)) => format!("GPU {number} ({subject}), {message}"),
-        Part::Gpu(None) => format!("GPU {subject}, {message}"),
+        Part::Gpu(number) => format!("GPU {number} ({subject}), {message}"),
+        Part::OneOf(_) => format!("GPU {subject}, {message}"),
         Part::Node => format!("{message}, at {subject}"),
     }
 }

@@ -7,7 +7,7 @@ use gpuwarden_host::command::Programs;
 use gpuwarden_host::hook::Caller;
 use gpuwarden_host::job::handover::{self, AT_START, CHECK_TIMEOUT, Start};
 use gpuwarden_host::job::output::Output;
-use gpuwarden_host::job::{REQUEUED, stays};
+use gpuwarden_host::job::{requeued, stays};
 use gpuwarden_host::{config, log, node};
 use gpuwarden_policy::config::{Settings, Source};
 use gpuwarden_policy::constraint::PREFLIGHT;
@@ -37,32 +37,32 @@ impl<'a> Protection<'a> {
         }
     }
 
-    /// Any failure of the check itself lets the job run.
     pub fn check_node(&self) -> Start {
+        match &self.earlier {
+            Some(stay) if stay.is_kept_off => Start::Gone,
+            Some(_) => Start::Run(Vec::new()),
+            None => self.check(true).after(|| self.why_requeued()),
+        }
+    }
+
+    /// Any failure of the check itself lets the job run.
+    fn check(&self, is_first: bool) -> Start {
         let job = self.job;
-        let settings = match (&self.earlier, &self.settings) {
-            (Some(stay), _) if stay.is_kept_off => return Start::Gone,
-            (None, Some(settings)) => settings,
-            _ => return Start::Run(Vec::new()),
+        let Some(settings) = self.settings.as_ref().filter(|it| it.checks_at_jobs()) else {
+            return Start::Run(Vec::new());
         };
-        if settings.checks_at_jobs() {
-            let start = match handover::is_all_clear(settings, job, "starts") {
-                true => Ok(None),
-                false => handover::ask(AT_START, &[], CHECK_TIMEOUT).map(Some),
-            };
-            let unchecked = |error: anyhow::Error| {
-                log::warning(error.context(format!("job {} starts unchecked", job.run.id)));
-                None
-            };
-            match start.unwrap_or_else(unchecked) {
-                None => stays::write(&Stay::of(job)),
-                Some(Start::Run(lines)) => {
-                    return Start::Run([self.why_requeued(), lines].concat());
+        if !handover::is_all_clear(settings, job, "starts") {
+            match handover::ask(AT_START, &[], CHECK_TIMEOUT) {
+                Ok(start) => return start,
+                Err(error) => {
+                    log::warning(error.context(format!("job {} starts unchecked", job.run.id)))
                 }
-                Some(kept_off) => return kept_off,
             }
         }
-        Start::Run(self.why_requeued())
+        if is_first {
+            stays::write(&Stay::of(job));
+        }
+        Start::Run(Vec::new())
     }
 
     /// Slurm empties a job's output when it starts again, so the line that said why is repeated.
@@ -73,17 +73,17 @@ impl<'a> Protection<'a> {
             let path = output_pattern(job, |name| std::env::var(name).ok())?;
             let paths = config::quick_settings(&node::name()).ok()?.paths;
             let programs = &Programs::new(&paths, CHECK_TIMEOUT);
-            let owner = job.uid.zip(job.gid)?;
+            let (owner, start) = (job.uid.zip(job.gid)?, requeued(job.run.id));
             let line = Output {
                 programs,
                 owner,
                 path,
             }
-            .find(REQUEUED)
+            .find(&start)
             .ok()??;
             Some(format!(
                 "job requeued earlier: {}",
-                line.strip_prefix(REQUEUED)?
+                line.strip_prefix(&start)?
             ))
         };
         Vec::from_iter(find())
@@ -111,6 +111,11 @@ impl<'a> Protection<'a> {
                     false => Start::Run(vec![format!("warning: {why}")]),
                 }
             });
+        // The load may have brought a fault to light, and an Xid that it caused is not the job's.
+        let start = match start {
+            Start::Run(lines) => self.check(false).after(|| lines),
+            kept_off => kept_off,
+        };
         let mut stay = stays::read(job.run.id)
             .filter(|stay| stay.job == job.run)
             .unwrap_or(Stay::of(job));

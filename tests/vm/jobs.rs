@@ -23,18 +23,15 @@ fn a_long_kernel_log_is_read_only_when_it_has_grown_and_an_xid_in_it_keeps_the_j
         assert!(fewest < 200, "{fewest}");
         has(node.ok("dmesg | tail"), "gpuwarden: job 900 starts");
 
-        let setting = "/proc/sys/kernel/printk_devkmsg";
-        let before = node.ok(&format!("cat {setting}; echo off > {setting}"));
+        node.ok("echo news > /dev/kmsg");
         assert!(reads_in_prolog(node) > 1500);
-        node.ok(&format!(
-            "echo {before} > {setting}; rm /run/gpuwarden/jobs/900.json"
-        ));
+        node.ok("rm /run/gpuwarden/jobs/900.json");
 
         node.ok("echo 'Xid (PCI:0000:28:00): 79, pid=0, GPU has fallen off the bus.' > /sys/module/nvidia/parameters/log");
         let ended = node.run_job("--no-requeue", "echo it ran");
         has(
             &ended,
-            "job refused on n1: n1 has a fault and is now out of service: GPU 1 (0000:28:00), Xid 79",
+            "job refused on n1: the node has a fault and is now out of service: GPU 1 (0000:28:00), Xid 79",
         );
         assert!(!ended.contains("it ran"), "{ended}");
         node.ok("gpuwarden undrain --force");

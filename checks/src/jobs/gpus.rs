@@ -9,19 +9,46 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use gpuwarden_host::slurm::conf::gres::Gres;
 use gpuwarden_host::slurm::conf::{Line, lines};
-use gpuwarden_host::{child, node};
+use gpuwarden_host::{child, log, node, store};
 use gpuwarden_policy::finding::Finding;
 use gpuwarden_policy::stay::Part;
 use gpuwarden_policy::units::Span;
 use gpuwarden_policy::values::Paths;
+use serde::{Deserialize, Serialize};
 
 const IN_DRIVER: &str = "/proc/driver/nvidia/gpus";
+const REMEMBERED: &str = "/run/gpuwarden/gpus.json";
+
+/// Each GPU's PCI address without its function, in order, and the number of its device file.
+#[derive(Serialize, Deserialize)]
+struct Devices {
+    gpus: Vec<(String, Option<u32>)>,
+}
+
+impl Devices {
+    fn remembered() -> Option<Devices> {
+        store::read(Path::new(REMEMBERED), 1).ok()?
+    }
+
+    /// The file that gives a GPU's device number can hang together with the driver.
+    fn from_driver() -> Devices {
+        let folders = node::entries(IN_DRIVER);
+        let minors = child::ask_each::<Option<u32>>("minors", &folders, Span::secs(2));
+        let device = |(at, folder): (usize, &PathBuf)| {
+            let address = node::last_name(folder).split('.').next()?.to_owned();
+            Some((address, minors.as_ref().ok().and_then(|all| all[at]?)))
+        };
+        Devices {
+            gpus: folders.iter().enumerate().filter_map(device).collect(),
+        }
+    }
+}
 
 pub struct Gpus {
     node: String,
     paths: Paths,
-    /// Each GPU's PCI address without its function, and its number.
-    numbers: OnceCell<Vec<(String, Option<u32>)>>,
+    /// By PCI address without its function.
+    parts: OnceCell<Vec<(String, Part)>>,
 }
 
 impl Gpus {
@@ -29,37 +56,43 @@ impl Gpus {
         Gpus {
             node: node.to_owned(),
             paths: paths.clone(),
-            numbers: OnceCell::new(),
+            parts: OnceCell::new(),
+        }
+    }
+
+    /// Asks the driver once in a boot, since after a fault it may no longer answer or list the GPU.
+    pub fn remember(&self) {
+        let known = Devices::remembered().map_or(0, |it| it.gpus.len());
+        if node::gpus_in_driver() > known {
+            store::write(Path::new(REMEMBERED), 1, &Devices::from_driver())
+                .unwrap_or_else(log::warning);
         }
     }
 
     pub fn part(&self, finding: &Finding) -> Part {
-        let numbers = self.numbers.get_or_init(|| self.read());
-        let named = numbers
-            .iter()
-            .find(|(address, _)| finding.subject.contains(address));
-        // A GPU that the driver has dropped puts every job of the node at risk.
-        named.map_or(Part::Node, |(_, number)| Part::Gpu(*number))
+        let mut parts = self.parts.get_or_init(|| self.read()).iter();
+        let named = parts.find(|(address, _)| finding.subject.contains(address));
+        named.map_or(Part::Node, |(_, part)| part.clone())
     }
 
-    fn read(&self) -> Vec<(String, Option<u32>)> {
-        let folders = node::entries(IN_DRIVER);
-        let is_by_address = self.gres().is_some_and(|gres| gres.autodetect.is_some());
-        // The file that gives a GPU's device number can hang together with the driver.
-        let minors = child::ask_each::<Option<u32>>("minors", &folders, Span::secs(3));
-        let minor = |at: usize| minors.as_ref().ok()?[at]?;
-        let is_in_order = (0..folders.len()).all(|at| minor(at).is_none_or(|it| it as usize == at))
-            && (0..folders.len()).filter(|at| minor(*at).is_none()).count() < 2;
-        let number = |at: usize| match () {
+    fn read(&self) -> Vec<(String, Part)> {
+        let (gpus, gres) = (
+            Devices::remembered()
+                .unwrap_or_else(Devices::from_driver)
+                .gpus,
+            self.gres(),
+        );
+        let is_by_address = gres.as_ref().is_some_and(|gres| gres.autodetect.is_some())
+            || (0..).zip(&gpus).all(|(at, (_, minor))| *minor == Some(at));
+        let has_instances = has_mig_instances();
+        let part = |at, minor: Option<u32>| match minor.filter(|_| gres.is_some()) {
             // Slurm then numbers the instances, and not the GPUs.
-            () if has_mig_instances() => None,
-            () if is_by_address || is_in_order => Some(at as u32),
-            () => self.gres().and(minor(at)),
+            _ if has_instances => Part::OneOf(None),
+            _ if is_by_address => Part::Gpu(at),
+            minor => minor.map_or(Part::OneOf(Some(gpus.len())), Part::Gpu),
         };
-        let address =
-            |folder: &PathBuf| node::last_name(folder).split('.').next().map(str::to_owned);
-        let all = folders.iter().enumerate();
-        all.filter_map(|(at, folder)| Some((address(folder)?, number(at))))
+        let all = (0..).zip(&gpus);
+        all.map(|(at, (address, minor))| (address.clone(), part(at, *minor)))
             .collect()
     }
 

@@ -13,7 +13,7 @@ use gpuwarden_policy::finding::{Check, Finding};
 use gpuwarden_policy::job::comment::{Entry, Kind};
 use gpuwarden_policy::job::{Details, JobRun, Shown};
 use gpuwarden_policy::record::{Fault, Input};
-use gpuwarden_policy::stay::{Stay, describe};
+use gpuwarden_policy::stay::{GpuError, Stay, describe};
 use gpuwarden_policy::units::Span;
 
 /// A run that is short of time leaves the remaining jobs to the next.
@@ -54,10 +54,10 @@ impl<'a> Jobs<'a> {
         Commands(&self.target.slurm.programs)
     }
 
-    /// Records and tells the jobs that the open faults have hit, and those whose programs caused
-    /// `program_errors`. It calls Slurm only if there is a new fault or a job to tell. Returns the
+    /// Records and tells the jobs that the open faults have hit, and those whose programs met
+    /// `gpu_errors`. It calls Slurm only if there is a new fault or a job to tell. Returns the
     /// lines for the job that is starting.
-    pub fn tell(&self, locked: &mut Locked, program_errors: &[Finding]) -> Vec<String> {
+    pub fn tell(&self, locked: &mut Locked, gpu_errors: &[GpuError]) -> Vec<String> {
         let faults: Vec<Fault> = locked.state.record.confirmed_faults().cloned().collect();
         let key = |fault: &Fault| {
             format!(
@@ -80,7 +80,7 @@ impl<'a> Jobs<'a> {
                 break;
             }
             let before = stay.clone();
-            match self.tell_one(&mut stay, locked, &faults, program_errors) {
+            match self.tell_one(&mut stay, locked, &faults, gpu_errors) {
                 Ok(own) => lines.extend(own),
                 Err(error) => {
                     log::warning(error.context(format!("job {} has not been told", stay.job.id)))
@@ -117,37 +117,47 @@ impl<'a> Jobs<'a> {
         Ok(())
     }
 
+    /// Notes in `stay` what is news to its job, and returns that.
+    fn news(
+        &self,
+        stay: &mut Stay,
+        faults: &[Fault],
+        gpu_errors: &[GpuError],
+    ) -> Vec<(Finding, Kind)> {
+        let starting = self.starting.filter(|it| it.id == stay.job.id);
+        let is_tested = |fault: &&Fault| {
+            starting.is_some_and(|it| it.is_tested)
+                && fault.finding.check == Check::Bandwidth.name()
+        };
+        let mut news = Vec::new();
+        for fault in faults.iter().filter(|fault| !is_tested(fault)) {
+            if let Some(kind) =
+                stay.hit_by(fault, &self.gpus.part(&fault.finding), starting.is_some())
+            {
+                stay.note(&fault.finding, kind);
+                news.push((fault.finding.clone(), kind));
+            }
+        }
+        let (own, others): (Vec<_>, Vec<_>) = gpu_errors.iter().partition(|it| it.is_programs);
+        let own = own.into_iter().filter(|_| self.settings.tells_jobs());
+        for error in others.into_iter().chain(own).filter(|_| starting.is_none()) {
+            if let Some(kind) = stay.met(error, &self.gpus.part(&error.finding)) {
+                stay.note(&error.finding, kind);
+                news.push((error.finding.clone(), kind));
+            }
+        }
+        news
+    }
+
     fn tell_one(
         &self,
         stay: &mut Stay,
         locked: &mut Locked,
         faults: &[Fault],
-        program_errors: &[Finding],
+        gpu_errors: &[GpuError],
     ) -> Result<Vec<String>> {
-        let starting = self.starting.filter(|it| it.id == stay.job.id);
-        let (is_starting, is_tested) =
-            (starting.is_some(), starting.is_some_and(|it| it.is_tested));
-        let (mut next, mut news) = (stay.clone(), Vec::new());
-        let mut note = |next: &mut Stay, finding: &Finding, kind| {
-            next.note(finding, kind);
-            news.push((finding.clone(), kind));
-        };
-        for fault in faults
-            .iter()
-            .filter(|it| !is_tested || it.finding.check != Check::Bandwidth.name())
-        {
-            if let Some(kind) = next.hit_by(fault, &self.gpus.part(&fault.finding)) {
-                note(&mut next, &fault.finding, kind);
-            }
-        }
-        for error in program_errors
-            .iter()
-            .filter(|_| !is_starting && self.settings.tells_jobs())
-        {
-            if next.caused(&self.gpus.part(error)) {
-                note(&mut next, error, Kind::Program);
-            }
-        }
+        let mut next = stay.clone();
+        let news = self.news(&mut next, faults, gpu_errors);
         if news.is_empty() {
             self.save_again(stay);
             return Ok(Vec::new());
@@ -158,29 +168,25 @@ impl<'a> Jobs<'a> {
             details => details.ok(),
         };
         *stay = next;
+        let (details, has_failed) = (details.as_ref(), stay.has_failed);
+        let concerns_it = |(_, kind): &(Finding, Kind)| match kind {
+            _ if details.is_some_and(|job| job.is_ours) => false,
+            Kind::Program => details.is_some_and(|job| !job.shares_gpus),
+            Kind::Possible => details.map_or(has_failed, |job| !job.has_succeeded),
+            _ => true,
+        };
         let (node, mut lines) = (&self.target.slurm.node, Vec::new());
-        for (finding, kind) in news {
-            let is_not_its =
-                |job: &Details| job.is_ours || (kind == Kind::Program && job.shares_gpus);
-            let has_succeeded = details
-                .as_ref()
-                .map_or(!stay.has_failed, |job| job.has_succeeded);
-            if details.as_ref().is_some_and(is_not_its) || (kind == Kind::Possible && has_succeeded)
-            {
-                continue;
-            }
+        for (finding, kind) in news.into_iter().filter(concerns_it) {
             let text = describe(&finding, &self.gpus.part(&finding));
             let entry = Entry::new(kind, node, stay.job.restarts, &text);
-            let name = details
-                .as_ref()
-                .map_or(stay.job.id.to_string(), |job| job.name.clone());
-            let verb = match kind {
-                Kind::Program => None,
-                Kind::Possible => Some("may have been hit by"),
-                _ => Some("was hit by"),
-            };
-            if let Some(verb) = verb {
-                let text = format!("{verb}: {text}");
+            let name = details.map_or(stay.job.id.to_string(), |job| job.name.clone());
+            if kind != Kind::Program {
+                let verb = if kind == Kind::Possible {
+                    "may have been"
+                } else {
+                    "was"
+                };
+                let text = format!("{verb} hit by: {text}");
                 log::warning(format!("job {name} {text}"));
                 locked.apply(
                     Input::Job {
@@ -195,12 +201,13 @@ impl<'a> Jobs<'a> {
             if !self.settings.tells_jobs() || self.save(stay, entry.clone()) == Some(Saved::NoRoom)
             {
                 continue;
-            } else if is_starting {
-                lines.push(entry.sentence());
-            } else if let Some(job) = details
-                .as_ref()
-                .filter(|job| job.restarts == stay.job.restarts || !job.is_running)
-            {
+            }
+            let is_rerun = |job: &&Details| job.is_running && job.restarts != stay.job.restarts;
+            if self.starting.is_some_and(|it| it.id == stay.job.id) {
+                lines.push(format!(
+                    "warning: {node} has an open fault, which may affect this job: {text}"
+                ));
+            } else if let Some(job) = details.filter(|job| !is_rerun(job)) {
                 job::tell(self.slurm(), job, &entry.sentence()).unwrap_or_else(log::warning);
             }
         }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use gpuwarden_policy::finding::{Finding, Verdict};
 use gpuwarden_policy::kernel_record::Record;
+use gpuwarden_policy::stay::GpuError;
 use gpuwarden_policy::text::counted;
 use serde::{Deserialize, Serialize};
 
@@ -26,9 +27,9 @@ pub struct Cursor {
     /// The warnings that a job's hook has read, which the next health check reports.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     unreported: Vec<Finding>,
-    /// The errors of users' programs in the records that were read last.
+    /// The errors that may have ended a program, among the records that were read last.
     #[serde(skip)]
-    pub program_errors: Vec<Finding>,
+    pub gpu_errors: Vec<GpuError>,
 }
 
 impl Cursor {
@@ -111,7 +112,7 @@ impl<'a> Reading<'a> {
         let all = self.tally.findings().map(|(finding, _)| finding);
         let (harmless, mut findings): (Vec<_>, Vec<_>) =
             all.partition(|finding| finding.verdict == Verdict::Pass);
-        self.cursor.program_errors = self.tally.program_errors();
+        self.cursor.gpu_errors = self.tally.gpu_errors();
         let mut earlier = std::mem::take(&mut self.cursor.unreported);
         earlier.retain(|old| !findings.iter().any(|new| new.is_same_fault(old)));
         findings.splice(..0, earlier);

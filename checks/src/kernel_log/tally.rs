@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use gpuwarden_policy::finding::{Finding, Verdict};
+use gpuwarden_policy::stay::GpuError;
 use gpuwarden_policy::text::{counted, one_line};
 use serde::Serialize;
 
 use super::event::{Class, Event};
+use super::xid_catalog::ENDS_A_PROGRAM;
 use super::{Settings, finding};
 
 /// The most entries for each verdict, so that harmless events cannot crowd out a fault.
@@ -128,15 +130,22 @@ impl<'a> Tally<'a> {
         listed.chain(overflow)
     }
 
-    /// The errors that users' programs caused, in the order of the log.
-    pub fn program_errors(&self) -> Vec<Finding> {
-        let is_programs = |(_, entry): &(&Key, &Entry)| {
-            entry.event.class == Class::Program && entry.verdict < Verdict::Fail
+    /// The errors that may have ended a program, in the order of the log. Those that are too old,
+    /// and those that the site ignores, are left out.
+    pub fn gpu_errors(&self) -> Vec<GpuError> {
+        let counts = |(key, entry): &(&Key, &Entry)| {
+            let is_grave =
+                entry.event.class >= Class::Fault || ENDS_A_PROGRAM.contains(&&*entry.event.code);
+            let is_told = is_grave && entry.verdict > Verdict::Pass && !self.is_echo(key, entry);
+            entry.excuse.is_none() && (is_told || entry.event.class == Class::Program)
         };
-        let mut entries: Vec<_> = self.entries.iter().filter(is_programs).collect();
+        let mut entries: Vec<_> = self.entries.iter().filter(counts).collect();
         entries.sort_by_key(|(_, entry)| entry.order);
-        let finding = |((host, ..), entry): (&Key, &Entry)| entry.finding(host);
-        entries.into_iter().map(finding).collect()
+        let error = |((host, ..), entry): (&Key, &Entry)| GpuError {
+            finding: entry.finding(host),
+            is_programs: entry.event.class == Class::Program,
+        };
+        entries.into_iter().map(error).collect()
     }
 
     fn is_echo(&self, (host, device, _): &Key, echo: &Entry) -> bool {

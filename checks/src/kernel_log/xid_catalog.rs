@@ -125,6 +125,11 @@ const CATALOG: &[(&[u32], Class, &str, Advice)] = &[
     (&[158], Fatal, "fatal timeout", RESET),
 ];
 
+/// The codes that only warn, as the GPU goes on working, although the program that met them does not.
+pub const ENDS_A_PROGRAM: [&str; 6] = [
+    "xid-80", "xid-94", "xid-109", "xid-142", "xid-171", "xid-172",
+];
+
 /// The class, meaning and advice of a code.
 pub fn look_up(number: u32) -> (Class, &'static str, Advice<'static>) {
     match CATALOG.iter().find(|row| row.0.contains(&number)) {

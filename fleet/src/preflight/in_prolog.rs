@@ -31,6 +31,8 @@ const MARGIN: Duration = Duration::from_secs(25);
 /// Slurm sends a prolog no signal when its job is cancelled, so the controller is asked this often.
 const ASK_EVERY: Duration = Duration::from_secs(3);
 
+const PROGRESS: &str = "gpuwarden: pre-flight: ";
+
 /// Its argument is the number of seconds that the prolog has already taken.
 pub fn serve(args: &[String]) -> Result<()> {
     let spent = Duration::from_secs(args.first().context("no time")?.parse()?);
@@ -186,14 +188,13 @@ impl Preflight<'_> {
             true => Start::Gone,
             false => self.act_on(&outcome),
         };
-        let is_needed = start == Start::Gone && !leader.owner.is_gone;
         if let Some(output) = leader
             .owner
             .output
             .as_ref()
-            .filter(|_| leader.owner.has_made_output && !is_needed)
+            .filter(|_| leader.owner.has_made_output)
         {
-            _ = output.remove();
+            _ = output.remove(PROGRESS);
         }
         // Only the first node speaks to the job's owner.
         leader.finish(|_| match start {
@@ -226,7 +227,7 @@ impl Preflight<'_> {
             outcome.verdict()
         ));
         let entry = |kind, node: &str, text: &str| Entry::new(kind, node, details.restarts, text);
-        if next == Next::StartWithWarning && settings.tells_jobs() {
+        if next == Next::StartWithWarning && outcome.has_failed() && settings.tells_jobs() {
             job::save_verdict(
                 slurm,
                 details,
@@ -238,7 +239,12 @@ impl Preflight<'_> {
                 job::save_verdict(slurm, details, &entry(Kind::KeptOff, node, &text));
             }
         }
-        let why = format!("the pre-flight did not pass: {troubles}");
+        let result = if outcome.has_failed() {
+            "did not pass"
+        } else {
+            "is incomplete"
+        };
+        let why = format!("the pre-flight {result}: {troubles}");
         let (head, rest) = match next {
             Next::Requeue => return self.requeue(&why, &in_service),
             Next::Refuse => return Start::Refuse(why),
@@ -250,7 +256,7 @@ impl Preflight<'_> {
                 outcome.troubles(Verdict::Pass),
             ),
             Next::StartWithWarning => (
-                format!("warning: the job starts, but its pre-flight did not pass on {nodes}"),
+                format!("warning: the job starts, but its pre-flight {result} on {nodes}"),
                 outcome.troubles(Verdict::Pass),
             ),
         };
@@ -313,7 +319,7 @@ struct Waiting<'a> {
 impl Owner for Waiting<'_> {
     fn progress(&mut self, text: &str) {
         let (Preflight { slurm, details, .. }, line) =
-            (self.preflight, format!("gpuwarden: pre-flight: {text}"));
+            (self.preflight, format!("{PROGRESS}{text}"));
         match self.output.as_ref().map(|output| output.append(&line)) {
             Some(Ok(is_new)) => self.has_made_output |= is_new,
             // Each further try could take as long to fail.

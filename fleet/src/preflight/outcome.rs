@@ -1,12 +1,14 @@
 //! What a pre-flight found, and what that means for the job.
 
+use std::collections::BTreeSet;
+
 use gpuwarden_policy::finding::{Finding, Verdict};
 use gpuwarden_policy::hostlist;
 use gpuwarden_policy::text::{counted, one_line};
 use gpuwarden_policy::units::{Rate, Size};
 use serde::{Deserialize, Serialize};
 
-use super::plan::UNCONFIRMED;
+use super::plan::{GROUP_FAILS, UNCONFIRMED};
 use crate::sweep::{Purpose, Trial};
 
 const MOST_LINES: usize = 8;
@@ -73,20 +75,41 @@ impl Outcome {
         failures.filter_map(|found| Some((found.node.as_ref()?, found)))
     }
 
-    /// The nodes that did not fail, whether or not a failure was confirmed.
+    /// Whether a test has failed, and not only been left out.
+    pub fn has_failed(&self) -> bool {
+        let is_failure = |it: &&Finding| {
+            it.verdict == Verdict::Fail
+                || it.stops_jobs
+                || [UNCONFIRMED, GROUP_FAILS, "most-pairs-fail"].contains(&&*it.code)
+        };
+        self.findings().iter().any(is_failure)
+    }
+
+    /// The nodes that did not fail, whether or not a failure was confirmed. Those that passed
+    /// every test come first.
     pub fn good_nodes(&self) -> Vec<&String> {
+        // A test that runs on no node says nothing against any.
+        let runs_elsewhere = self.alone.iter().any(Finding::has_measured);
+        let has_not_run = self
+            .alone
+            .iter()
+            .filter(|it| runs_elsewhere && it.verdict == Verdict::Error);
         let is_bad =
             |it: &&Finding| it.verdict == Verdict::Fail || it.code == UNCONFIRMED || it.stops_jobs;
         let bad = self
             .findings()
             .into_iter()
             .filter(is_bad)
-            .flat_map(|it| &it.node);
-        let bad = std::collections::BTreeSet::from_iter(bad);
-        self.nodes
-            .iter()
-            .filter(|node| !bad.contains(node))
-            .collect()
+            .chain(has_not_run);
+        let bad = BTreeSet::from_iter(bad.flat_map(|it| &it.node));
+        let doubts = self
+            .findings()
+            .into_iter()
+            .filter(|it| it.verdict > Verdict::Pass || it.code == "no-gpu");
+        let doubtful = BTreeSet::from_iter(doubts.flat_map(|it| &it.node));
+        let mut good = Vec::from_iter(self.nodes.iter().filter(|node| !bad.contains(node)));
+        good.sort_by_key(|node| doubtful.contains(node));
+        good
     }
 
     pub fn next(&self, rules: Rules) -> Next {

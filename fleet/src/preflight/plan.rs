@@ -24,7 +24,7 @@ pub const UNCONFIRMED: &str = "unconfirmed";
 pub const BY_COMPARISON: [&str; 2] = [SLOW_RAILS, FAILS_IN_GROUPS];
 const SLOW_RAILS: &str = "slow-rails";
 const FAILS_IN_GROUPS: &str = "fails-in-groups";
-const GROUP_FAILS: &str = "group-fails";
+pub const GROUP_FAILS: &str = "group-fails";
 
 const ADVICE: &str = "Run `gpuwarden check network` on it, and look at its NICs, their firmware and \
     GPUDirect. After the repair, run `gpuwarden sweep --retest`.";

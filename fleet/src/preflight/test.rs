@@ -15,7 +15,8 @@ use gpuwarden_checks::{bandwidth, schedule};
 use gpuwarden_host::command::Programs;
 use gpuwarden_host::{child, config, limits, lock, node, record};
 use gpuwarden_policy::config::{Config, Source};
-use gpuwarden_policy::finding::{Check, Finding, Verdict};
+use gpuwarden_policy::finding::{Cause, Check, Finding, Verdict};
+use gpuwarden_policy::record::{Fault, Origin};
 use gpuwarden_policy::units::Span;
 use serde::{Deserialize, Serialize};
 
@@ -110,6 +111,17 @@ fn alone(config: &Config, setup: &Setup, is_shared: bool) -> Result<Answer> {
     let checker = Checker::new(config, &node::name()).in_own_job();
     let (check, record) = (schedule::bandwidth(&checker), record::read().record);
     checker.recall(&record);
+    // A fault whose drain has to wait may not show in any test.
+    let is_known =
+        |fault: &&Fault| fault.origin == Origin::Passive && fault.finding.cause == Cause::Hardware;
+    if let Some(fault) = record.confirmed_faults().find(is_known) {
+        let mut finding = Box::new(fault.finding.clone());
+        finding.message += " (an open fault)";
+        return Ok(Answer::Alone {
+            finding,
+            is_reused: false,
+        });
+    }
     let recent = check.result_within(config.settings.preflight.max_age, &record);
     let is_good = |found: &Finding| found.has_measured() && found.verdict <= Verdict::Pass;
     let recent = recent.filter(|found| is_good(found) && !setup.is_fresh);

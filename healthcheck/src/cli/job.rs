@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use gpuwarden_fleet::job_verdict::{self, Answer, Known};
+use gpuwarden_fleet::job_verdict::{self, Answer, Known, Watch};
 use gpuwarden_fleet::jobs::programs;
 use gpuwarden_host::config;
 use gpuwarden_host::slurm::Commands;
@@ -41,12 +41,11 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
         return report.finish();
     }
     let has_config = !config::files(global.config.as_deref())?.is_empty();
-    let unwatched =
-        job_verdict::unwatched(|| slurm.settings(), has_config.then_some(&config.settings));
+    let watch = Watch::of(slurm, has_config.then_some(&config.settings));
     let drains = job_verdict::drains(slurm);
     let (mut verdict, mut left_out) = (Verdict::Pass, Vec::<(String, usize)>::new());
     for job in &jobs {
-        let (answer, why) = job.answer(unwatched.as_deref(), &drains);
+        let (answer, why) = job.answer(&watch, &drains);
         // A task that still waits says nothing of those that have run.
         if !job.nodes.is_empty() || jobs.iter().all(|it| it.nodes.is_empty()) {
             verdict = verdict.max(answer.verdict());
@@ -91,6 +90,7 @@ fn words(job: &Known, answer: Answer, why: &str) -> String {
     match answer {
         Answer::Hardware => format!("hit by a hardware fault on {nodes}"),
         Answer::Node => format!("hit by a fault on {nodes}"),
+        Answer::KeptOff => "it was refused a bad node, and did not run".into(),
         Answer::Possible => "may have been hit by a fault".into(),
         Answer::Program => {
             "no fault found in the hardware, but its own program caused an error".into()

@@ -34,6 +34,16 @@ pub enum Start {
     Refuse(String),
 }
 
+impl Start {
+    /// If the job runs, these lines come before its others.
+    pub fn after(self, lines: impl FnOnce() -> Vec<String>) -> Start {
+        match self {
+            Start::Run(own) => Start::Run([lines(), own].concat()),
+            kept_off => kept_off,
+        }
+    }
+}
+
 /// The settings, unless the config is sure to leave the check at a job's start and end off, or is
 /// broken, which the health check reports. The files' owner is not checked, since whatever acts on
 /// them loads them again.

@@ -15,7 +15,9 @@ use crate::log;
 use crate::slurm::Commands;
 
 /// How the line begins that a requeued job gets.
-pub const REQUEUED: &str = "gpuwarden: job requeued: ";
+pub fn requeued(job_id: u32) -> String {
+    format!("gpuwarden: job {job_id} requeued: ")
+}
 
 /// The output file of a batch job. `None` for an interactive one.
 pub fn output_of<'a>(slurm: Commands<'a>, job: &Details) -> Result<Option<Output<'a>>> {
@@ -54,7 +56,7 @@ pub fn requeue(slurm: Commands, job: &Details, why: &str) -> Result<()> {
     let output = output_of(slurm, job);
     slurm.requeue(job)?;
     log::warning(format!("job {} requeued: {why}", job.name));
-    let line = one_line(&format!("{REQUEUED}{why}"), 600);
+    let line = one_line(&(requeued(job.het_job.unwrap_or(job.id)) + why), 600);
     if let Err(error) = output.and_then(|it| it.map(|it| it.append(&line)).transpose()) {
         log::warning(error.context(format!("job {} was not told", job.name)));
     }

@@ -35,9 +35,9 @@ impl Output<'_> {
     }
 
     /// Removes a file that [`append`](Self::append) has made, so that Slurm makes it with the
-    /// job's own umask.
-    pub fn remove(&self) -> Result<()> {
-        self.run("remove", "").map(drop)
+    /// job's own umask. It stays if a line does not begin with `start`, as jobs may share a file.
+    pub fn remove(&self, start: &str) -> Result<()> {
+        self.run("remove", start).map(drop)
     }
 
     /// The last line that begins with `start`. For this the path is a glob pattern.
@@ -69,7 +69,7 @@ pub fn serve(args: &[String]) -> Result<()> {
     let text = std::env::var("LINE")?;
     match &args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["append", path] => append(Path::new(path), &text),
-        ["remove", path] => Ok(fs::remove_file(path)?),
+        ["remove", path] => remove(path, &text),
         ["find", pattern] => find(pattern, &text),
         _ => bail!("unknown action"),
     }
@@ -99,6 +99,19 @@ fn append(path: &Path, line: &str) -> Result<()> {
     let mut file = options().append(true).create(true).mode(mode).open(path)?;
     file.write_all(format!("{line}\n").as_bytes())?;
     print!("{}", if is_new { "made" } else { "" });
+    Ok(())
+}
+
+fn remove(path: &str, start: &str) -> Result<()> {
+    let mut text = String::new();
+    options()
+        .read(true)
+        .open(path)?
+        .take(TAIL)
+        .read_to_string(&mut text)?;
+    if (text.len() as u64) < TAIL && text.lines().all(|line| line.starts_with(start)) {
+        fs::remove_file(path)?;
+    }
     Ok(())
 }
 

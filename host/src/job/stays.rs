@@ -35,9 +35,9 @@ pub fn remove(job_id: u32) {
 }
 
 /// Notes a job's end. Its stay is kept, since the next health check may find what ended it.
-pub fn end(mut stay: Stay, has_failed: bool) {
+pub fn end(mut stay: Stay, has_failed: bool, was_checked: bool) {
     let now = node::now();
-    (stay.ended_at, stay.has_failed) = (Some(now), has_failed);
+    (stay.ended_at, stay.has_failed, stay.was_checked) = (Some(now), has_failed, was_checked);
     write(&stay);
     // The health check usually forgets them, but it may not be running.
     if fastrand::u32(..1000) == 0 {

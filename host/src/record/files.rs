@@ -34,6 +34,10 @@ pub struct Watch {
     pub memory: serde_json::Value,
     /// The names of the constraints and sidecars of each lease, for readers who are not root.
     pub leases: Option<Vec<Vec<String>>>,
+    /// Set when a job's hook has written this file since the last health check, whose time is
+    /// otherwise the file's. It is 0 if there has been none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_health_check: Option<u64>,
     /// The open faults for which Slurm has been asked which jobs are on the node.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub jobs_listed_for: Vec<String>,

@@ -157,6 +157,9 @@ impl Locked {
 
 /// When the passive checks last stored their results, in seconds since 1970.
 pub fn last_health_check() -> Option<u64> {
+    if let Some(time) = read_with_errors().0.watch.last_health_check {
+        return Some(time).filter(|time| *time > 0);
+    }
     let places = files::Places::of_watch();
     let stored_at = |path: &PathBuf| std::fs::metadata(path).ok()?.mtime().try_into().ok();
     [places.usual, places.spare]

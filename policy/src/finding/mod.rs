@@ -202,6 +202,11 @@ impl Finding {
         ["no-gpu", "one-rank", MIG, "no-networks"].contains(&&*self.code)
     }
 
+    /// Any user can fill a disk or leave a process behind.
+    pub fn may_be_a_users_doing(&self) -> bool {
+        ["low-space", "low-inodes", "leftover-process"].contains(&&*self.code)
+    }
+
     /// Whether the check measured anything. A benchmark that skips for lack of a limit counts,
     /// because it still ran and checked its data.
     pub fn has_measured(&self) -> bool {

@@ -104,14 +104,14 @@ impl Entry {
         let Entry { node, text, .. } = self;
         match self.kind {
             Kind::Hardware => format!(
-                "a hardware fault on {node} hit this job: {text}. The hardware is to blame, not your program."
+                "a hardware fault on {node} hit this job: {text}. The hardware is to blame for that, not your program."
             ),
             Kind::Node => format!(
                 "a fault on {node} hit this job: {text}. If the job failed, suspect the node first."
             ),
             Kind::Possible => format!("a fault on {node} may have hit this job: {text}."),
             Kind::Program => format!(
-                "this job's own program caused an error on {node}: {text}. That is a bug in the program, and no sign of bad hardware."
+                "this job's own program caused an error on {node}: {text}. That is usually a bug in the program, and that GPU needs no repair."
             ),
             Kind::KeptOff => format!("this job was kept off {node}: {text}."),
             Kind::Preflight => format!("this job's pre-flight did not pass: {text}."),

@@ -207,6 +207,16 @@ impl Record {
         self.open_faults().filter(|fault| fault.is_confirmed)
     }
 
+    /// The gravest of them that no user can have caused. One user must not get another's job requeued.
+    pub fn fault_that_keeps_jobs_off(&self) -> Option<&Fault> {
+        let is_nodes_own = |fault: &&Fault| {
+            fault.origin != Origin::Restore && !fault.finding.may_be_a_users_doing()
+        };
+        self.confirmed_faults()
+            .filter(is_nodes_own)
+            .min_by_key(|fault| std::cmp::Reverse(fault.finding.remedy))
+    }
+
     /// Whether a job's hook has cause to ask Slurm: it may find the node drained for a fault, or
     /// have to drain it. A fault that must first be measured again is left to the health check.
     pub fn may_keep_jobs_off(&self, settings: &DrainSettings) -> bool {

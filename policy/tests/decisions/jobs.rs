@@ -7,7 +7,7 @@ use gpuwarden_policy::finding::{Advice, Finding, Remedy, Verdict};
 use gpuwarden_policy::job::comment::{self, Entry, Kind};
 use gpuwarden_policy::job::{Details, Job, JobRun, Shown, output_pattern};
 use gpuwarden_policy::record::{Fault, Origin};
-use gpuwarden_policy::stay::{Part, Stay};
+use gpuwarden_policy::stay::{GpuError, Part, Stay};
 use proptest::prelude::*;
 
 use crate::{lookup, repeatable, resolve};
@@ -140,31 +140,45 @@ fn a_job_is_hit_only_by_a_fault_of_what_it_held_while_it_held_it() {
             gpus.iter().copied().collect(),
         )
     };
-    let (own, unknown) = (Part::Gpu(Some(1)), Part::Gpu(None));
+    let (own, unknown) = (Part::Gpu(1), Part::OneOf(Some(2)));
     for (stay, part, kind) in [
         (stay(&[1], None), &own, Some(Kind::Hardware)),
         (stay(&[0], None), &own, None),
         (stay(&[], None), &Part::Node, Some(Kind::Hardware)),
         (stay(&[], None), &unknown, None),
         (stay(&[0], None), &unknown, Some(Kind::Possible)),
+        (stay(&[0, 1], None), &unknown, Some(Kind::Hardware)),
         (stay(&[1], Some(100)), &own, Some(Kind::Hardware)),
         (stay(&[1], Some(99)), &own, Some(Kind::Possible)),
     ] {
-        assert_eq!(stay.hit_by(&fault, part), kind, "{stay:?} {part:?}");
+        assert_eq!(stay.hit_by(&fault, part, false), kind, "{stay:?} {part:?}");
     }
     let mut running = stay(&[1], None);
     assert_eq!(
-        running.hit_by(&Fault::new(found.clone(), Origin::Restore, 100), &own),
-        None
-    );
-    assert_eq!(
-        stay(&[1], Some(99)).hit_by(
-            &Fault::new(found.clone().event(), Origin::Passive, 100),
-            &own
+        running.hit_by(
+            &Fault::new(found.clone(), Origin::Restore, 100),
+            &own,
+            false
         ),
         None
     );
-    assert!(running.caused(&own) && !running.caused(&unknown));
+    let event = Fault::new(found.clone().event(), Origin::Passive, 100);
+    let checked = Stay {
+        was_checked: true,
+        ..stay(&[1], Some(100))
+    };
+    assert_eq!(checked.hit_by(&event, &own, false), None);
+    assert_eq!(running.hit_by(&fault, &own, true), Some(Kind::Possible));
+    let slow = Fault::new(found.clone(), Origin::Sweep, 100);
+    assert_eq!(stay(&[], None).hit_by(&slow, &Part::Node, false), None);
+    let error = GpuError {
+        finding: Finding::new("kernel-log", Verdict::Pass, "xid-31", ""),
+        is_programs: true,
+    };
+    assert_eq!(
+        [&own, &unknown].map(|part| running.met(&error, part)),
+        [Some(Kind::Program), None]
+    );
     running.note(&found, Kind::Hardware);
-    assert!(running.hit_by(&fault, &own).is_none() && !running.caused(&own));
+    assert!(running.hit_by(&fault, &own, false).is_none() && running.met(&error, &own).is_none());
 }

@@ -1,5 +1,6 @@
-use gpuwarden_policy::finding::{Advice, Remedy};
+use gpuwarden_policy::finding::{Advice, Finding, Remedy, Verdict};
 use gpuwarden_policy::record::EventKind::*;
+use gpuwarden_policy::record::Input;
 
 use crate::node::*;
 
@@ -53,4 +54,31 @@ fn a_replaced_gpu_takes_its_faults_with_it_but_one_that_moves_does_not() {
     }
     let last = node.record.events.last().unwrap();
     assert_eq!((last.kind, last.gpu.as_deref()), (Replaced, Some("GPU-a")));
+}
+
+#[test]
+fn jobs_cannot_push_the_fault_that_hit_them_out_of_the_history() {
+    let mut node = node("");
+    node.run(&[xid()]);
+    for number in 0..600 {
+        let (name, text) = (number.to_string(), "was hit".to_owned());
+        node.tell(Input::Job {
+            name,
+            text,
+            finding: xid(),
+        });
+    }
+    let events = &node.record.events;
+    assert_eq!((events.len(), events[0].kind), (102, Fault));
+    assert_eq!(events[2].job.as_deref(), Some("500"));
+}
+
+#[test]
+fn a_fault_that_a_user_can_cause_keeps_no_other_job_off() {
+    let mut node = node("");
+    node.run(&[Finding::new("host", Verdict::Fail, "low-space", "is full").hard()]);
+    node.tell(Input::RestoreFailed(bad().hard()));
+    assert!(node.record.own_drain().is_some() && node.record.fault_that_keeps_jobs_off().is_none());
+    node.run(&[xid()]);
+    assert!(node.record.fault_that_keeps_jobs_off().is_some());
 }

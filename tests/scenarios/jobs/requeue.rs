@@ -21,7 +21,7 @@ fn a_job_that_hardware_has_failed_is_requeued_up_to_the_limit() {
     let output = job.fails();
     has(
         &output,
-        "job requeued: it failed after a hardware fault on n2; see `gpuwarden job 1`",
+        "job 1 requeued: it failed after a hardware fault on n2; see `gpuwarden job 1`",
     );
     has(
         output,
@@ -62,4 +62,16 @@ fn no_other_job_is_requeued() {
         has(job.output(), &format!("Xid {number}"));
         node.undrain();
     }
+}
+
+#[test]
+fn a_fault_that_was_there_before_the_job_is_no_reason_to_requeue_it() {
+    let cluster = start(setup(1, &format!("max_nodes = 0\n{REQUEUING}")));
+    xid(cluster.node(1), 0, 74);
+    let output = cluster.sbatch("--gpus=1", "exit 1").fails();
+    assert_eq!(
+        output,
+        "gpuwarden: warning: n1 has an open fault, which may affect this job: GPU 0 (0000:18:00), Xid 74: NVLink error\n"
+    );
+    assert_eq!(verdict(&cluster, 1).code, 1);
 }

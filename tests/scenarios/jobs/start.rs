@@ -23,7 +23,7 @@ fn after_xid_79_the_next_job_is_requeued_and_runs_on_another_node() {
             || std::fs::read_to_string(cluster.work().join("train-1.log")).unwrap_or_default();
         wait_for("the line", || !output().is_empty());
         let why = "n1 has a fault and is now out of service: GPU 3 (0000:48:00), Xid 79: GPU has fallen off the bus\n";
-        assert_eq!(output(), format!("gpuwarden: job requeued: {why}"));
+        assert_eq!(output(), format!("gpuwarden: job 1 requeued: {why}"));
         assert_eq!(job.wait(), "COMPLETED");
         let repeated = if plugstack.is_empty() {
             String::new()
@@ -56,10 +56,15 @@ fn a_job_that_cannot_be_requeued_is_told_why_it_does_not_run() {
     for (output, node) in [(ran.out, "n1"), (shell, "n2"), (batch, "n3")] {
         has(
             &output,
-            &format!("job refused on {node}: {node} has a fault and is now out of service: GPU 0"),
+            &format!(
+                "job refused on {node}: the node has a fault and is now out of service: GPU 0"
+            ),
         );
         lacks(output, "ran on");
     }
+    let answer = verdict(&cluster, 3);
+    has(answer.out, "it was refused a bad node, and did not run");
+    assert_eq!(answer.code, 2);
 }
 
 #[test]
@@ -196,4 +201,23 @@ fn a_user_cannot_have_the_reason_written_to_anothers_file_or_hold_the_prolog_up(
         assert_eq!(node.ok("cat /etc/precious"), "untouched");
         assert_eq!(job.field("RestartCnt"), "1");
     }
+}
+
+#[test]
+fn a_hook_does_not_pass_for_a_health_check() {
+    let cluster = Cluster::start(Setup {
+        slurm_conf: gpuwarden_tests::lab::health_check_every(300),
+        ..setup(1, "")
+    });
+    let node = cluster.node(1);
+    node.ok("touch -d '2 days ago' /run/gpuwarden-public/watch.json");
+    xid(node, 0, 63);
+    node.run_hook("", "prolog", 9, "");
+    has(
+        node.ok("cat /run/gpuwarden-public/watch.json"),
+        "unreported",
+    );
+    has(troubles(node, "doctor").join(","), "healthcheck-silent");
+    node.health_check();
+    lacks(troubles(node, "doctor").join(","), "healthcheck-silent");
 }

@@ -50,6 +50,13 @@ fn of_two_running_jobs_the_one_that_holds_the_gpu_is_told_once() {
                 .map(|it| &it["job"]),
         );
         assert_eq!(jobs, ["2"]);
+        node.undrain();
+        let failed = cluster.sbatch("", "exit 1");
+        failed.fails();
+        assert_eq!(
+            verdict(&cluster, failed.id).code,
+            if more.is_empty() { 0 } else { 3 }
+        );
     }
 }
 
@@ -128,8 +135,12 @@ fn a_gpu_goes_by_its_device_file_where_that_differs_from_the_order_on_the_bus() 
     let cluster = start(setup(1, ""));
     let node = cluster.node(1);
     node.ok("cd /proc/driver/nvidia/gpus; sed -i '/Minor/s/0$/3/' 0000:18*/information; sed -i '/Minor/s/3$/0/' 0000:48*/information");
+    node.ok("rm /run/gpuwarden/gpus.json");
+    node.health_check();
     let job = cluster.sbatch("--gpus=1", "hold");
     job.wait_until_held();
+    // A driver may forget a GPU that it has lost.
+    node.ok("rm -r /proc/driver/nvidia/gpus/0000:48*");
     xid(node, 0, 48);
     xid(node, 3, 79);
     let output = job.release().completes();
@@ -263,6 +274,8 @@ fn what_is_not_known_is_never_called_no_fault() {
     };
     assert_eq!(verdict(&cluster, " 1").code, 0);
     unknown("2", "not known: it has not run");
+    cluster.sbatch("--hold --array=1-9", "true");
+    unknown("3_4", "not known: it has not run");
     unknown("99", "Slurm has no such job");
     unknown("1,2", "is not a job id");
     install_script(
@@ -282,7 +295,45 @@ fn what_is_not_known_is_never_called_no_fault() {
     job.wait_until_held();
     xid(node, 3, 79);
     node.health_check();
-    has(node.ok("gpuwarden history"), "job 3 was hit by: GPU 3");
+    has(node.ok("gpuwarden history"), "job 4 was hit by: GPU 3");
     assert_eq!(job.release().completes(), "");
-    unknown("3", "gpuwarden does not report faults to jobs here");
+    unknown("4", "gpuwarden does not report faults to jobs here");
+}
+
+#[test]
+fn an_xid_that_the_epilog_could_not_look_for_may_have_hit_the_job() {
+    let cluster = start(setup(1, ""));
+    let node = cluster.node(1);
+    let job = cluster.sbatch("--exclusive", "hold; exit 1");
+    job.wait_until_held();
+    xid(node, 3, 79);
+    node.ok("mv /usr/bin/gpuwarden /usr/bin/aside");
+    job.release().fails();
+    node.ok("mv /usr/bin/aside /usr/bin/gpuwarden; sleep 1");
+    node.health_check();
+    has(job.output(), "a fault on n1 may have hit this job: GPU 3");
+}
+
+#[test]
+fn a_hardware_error_that_drains_no_node_is_still_told_to_the_job_that_it_ended() {
+    let cluster = start(setup(1, ""));
+    let node = cluster.node(1);
+    node.ok("gpuwarden snooze kernel-log:xid-119 1h");
+    for (number, code) in [(94, 2), (119, 2), (109, 1)] {
+        let job = cluster.sbatch("--gpus=1", "hold; exit 1");
+        job.wait_until_held();
+        [43, number, 43]
+            .iter()
+            .for_each(|number| xid(node, 0, *number));
+        let output = job.release().fails();
+        has(
+            &output,
+            &format!("this job: GPU 0 (0000:18:00), Xid {number}"),
+        );
+        lacks(output, "own program");
+        assert_eq!(
+            (verdict(&cluster, job.id).code, node.drain_reason()),
+            (code, None)
+        );
+    }
 }

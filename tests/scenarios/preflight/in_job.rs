@@ -114,3 +114,20 @@ fn its_exit_codes_are_the_usual_ones_and_a_recent_result_is_reused() {
         "pre-flight: pass, after",
     );
 }
+
+#[test]
+fn a_node_on_which_the_test_cannot_run_is_left_out_unless_it_runs_nowhere() {
+    let cluster = start(setup(3, ""));
+    let good = || {
+        cluster
+            .sbatch(
+                "-N3 --exclusive",
+                "echo \"<$(gpuwarden preflight --good-nodes=2)>\"",
+            )
+            .completes()
+    };
+    cluster.node(1).remove_nccl_tests();
+    has(good(), "<n[2-3]>");
+    cluster.nodes[1..].iter().for_each(Node::remove_nccl_tests);
+    has(good(), "<n[1-2]>");
+}

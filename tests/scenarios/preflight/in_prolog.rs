@@ -19,7 +19,7 @@ fn among_eight_nodes_a_slow_node_and_a_slow_rail_are_named_and_replaced() {
     has(&job.said, "preflight tests the whole node");
     wait_for_output(
         &job,
-        "job requeued: the pre-flight did not pass: n2: all_reduce 100 GB/s at 8 GiB, limit 300; n5: GPU 1 moves",
+        "job 1 requeued: the pre-flight did not pass: n2: all_reduce 100 GB/s at 8 GiB, limit 300; n5: GPU 1 moves",
     );
     let output = job.completes();
     has(&output, "ran on n[1,3-4,6-10]");
@@ -179,8 +179,9 @@ fn gpus_of_another_job_are_never_loaded_and_a_neighbour_gets_no_node_drained() {
     let part = cluster.sbatch("", &format!("#SBATCH -w n1 --gpus=1 -C preflight\n{WHERE}"));
     has(
         part.completes(),
-        "n1: not tested: the job holds 1 of its 2 GPUs",
+        "is incomplete on n1\ngpuwarden: pre-flight: n1: not tested: the job holds 1 of its 2 GPUs",
     );
+    assert_eq!(cluster.alice("gpuwarden job 1").code, 0);
     assert_eq!(cluster.node(1).calls_of("all_reduce_perf"), [""; 0]);
 
     let neighbour = cluster.sbatch_as("bob", "-w n1", "hold");
@@ -259,4 +260,47 @@ fn with_no_limit_a_node_is_drained_for_its_slow_rails_only_if_its_adapters_are_l
         node.drain_reason().unwrap(),
         "on each rail, the other nodes",
     );
+}
+
+#[test]
+fn what_the_kernel_logs_during_the_tests_is_read_before_the_job_starts_and_a_shared_output_is_kept()
+{
+    let cluster = start(setup(3, ""));
+    for (id, number, place) in [(1, 43, "n[1-2]"), (2, 79, "n[1,3]")] {
+        let node = cluster.node(2);
+        node.forget_calls();
+        node.sim(|state| _ = state.plant_in_cuda("ncclAllGather", None, CudaEffect::Stall));
+        let job = cluster.sbatch("-N2 -C preflight --open-mode=append", WHERE);
+        node.wait_for_call("struck");
+        node.log(
+            0,
+            &format!("NVRM: Xid (PCI:0000:18:00): {number}, pid=7, name=gpuwarden, and so on"),
+        );
+        cluster.alice(&format!("echo from another job >> slurm-{id}.out"));
+        node.clear_faults();
+        let output = job.completes();
+        has(&output, &format!("ran on {place}"));
+        has(&output, "from another job");
+        lacks(output, "own program");
+    }
+}
+
+#[test]
+fn a_node_with_an_open_hardware_fault_does_not_pass() {
+    let cluster = start(setup(2, "max_nodes = 0"));
+    cluster.node(1).log(
+        0,
+        "NVRM: Xid (PCI:0000:18:00): 74, pid=7, name=a, NVLink error",
+    );
+    has(
+        cluster.sbatch("-C preflight", WHERE).completes(),
+        "ran on n2",
+    );
+    let script = "echo \"<$(gpuwarden preflight --good-nodes)>\"";
+    let output = cluster.sbatch("-N2 --exclusive", script).completes();
+    has(
+        &output,
+        "n1: 0000:18:00 Xid 74: NVLink error (an open fault)",
+    );
+    has(output, "<n2>");
 }

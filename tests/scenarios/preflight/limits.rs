@@ -54,7 +54,7 @@ fn a_dry_run_only_warns_and_a_site_can_turn_the_feature_off() {
     let output = cluster.sbatch("-C preflight", WHERE).completes();
     lacks(&output, "pre-flight");
     // The node is known to be slow, and only a new measurement may drain it.
-    has(output, "a fault on n1 hit this job: all_reduce 100 GB/s");
+    has(output, "which may affect this job: all_reduce 100 GB/s");
     assert_eq!(drained(&cluster), "");
 }
 
