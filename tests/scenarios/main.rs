@@ -110,6 +110,15 @@ fn cluster(gpu_nodes: usize, config: &str) -> Cluster {
     })
 }
 
+fn with_config_on_login_host(setup: Setup) -> Cluster {
+    let config = setup.config.clone();
+    let cluster = Cluster::start(setup);
+    cluster
+        .controller
+        .write("/etc/gpuwarden/gpuwarden.toml", config);
+    cluster
+}
+
 /// Its nodes have NVIDIA's libraries, and no nccl-tests.
 fn cuda_cluster(gpu_nodes: usize, config: &str) -> Cluster {
     let cluster = cluster(gpu_nodes, config);

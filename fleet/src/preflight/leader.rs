@@ -88,6 +88,10 @@ impl<'a, O: Owner> Leader<'a, O> {
         outcome
     }
 
+    pub fn has_agent(&self, node: &str) -> bool {
+        self.agents.contains_key(node)
+    }
+
     /// `start` gives what becomes of the job on each node.
     pub fn finish(&self, start: impl Fn(&str) -> Start) {
         for (node, agent) in &self.agents {
@@ -263,7 +267,9 @@ impl<'a, O: Owner> Leader<'a, O> {
         }
         let has_passed = |node: &String| {
             let is_good = |trial: &Trial| {
-                trial.nodes.contains(node) && !trial.rails.is_empty() && !trial.shows_trouble()
+                let is_whole =
+                    trial.finding.has_measured() && !trial.finding.conditions.contains_key("rails");
+                trial.nodes.contains(node) && is_whole && !trial.shows_trouble()
             };
             trials.iter().any(is_good) && !findings.iter().any(|it| it.node.as_ref() == Some(node))
         };

@@ -4,6 +4,7 @@
 //! orders. [`in_prolog`] starts them as root before the job's script, and [`in_job`] as the user.
 
 pub mod agent;
+mod consequences;
 pub mod in_job;
 pub mod in_prolog;
 mod leader;

@@ -26,13 +26,9 @@ fn setup(gpu_nodes: usize, more: &str) -> Setup {
     }
 }
 
-/// The login host has the config too, and each node has had a health check.
+/// Each node has had a health check.
 fn start(setup: Setup) -> Cluster {
-    let config = setup.config.clone();
-    let cluster = Cluster::start(setup);
-    cluster
-        .controller
-        .write("/etc/gpuwarden/gpuwarden.toml", config);
+    let cluster = with_config_on_login_host(setup);
     for node in &cluster.nodes {
         assert_eq!(node.health_check().code, 0);
     }

@@ -304,3 +304,22 @@ fn a_node_with_an_open_hardware_fault_does_not_pass() {
     );
     has(output, "<n2>");
 }
+
+#[test]
+fn the_figures_reach_a_script_that_runs_on_another_node_than_the_first() {
+    let cluster = start(setup(2, ""));
+    cluster
+        .controller
+        .ok("scontrol update nodename=n1 activefeatures=preflight availablefeatures=preflight");
+    let job = cluster.sbatch(
+        "-N2 -C preflight --batch=site1",
+        "echo script on $SLURMD_NODENAME; srun true",
+    );
+    let output = job.completes();
+    has(&output, "script on n2");
+    assert!(
+        output.starts_with("gpuwarden: pre-flight passed"),
+        "{output}"
+    );
+    assert_eq!(output.matches("passed").count(), 1);
+}

@@ -39,11 +39,7 @@ fn setup(gpu_nodes: usize, more: &str) -> Setup {
 }
 
 fn start(setup: Setup) -> Cluster {
-    let config = setup.config.clone();
-    let cluster = Cluster::start(setup);
-    cluster
-        .controller
-        .write("/etc/gpuwarden/gpuwarden.toml", config);
+    let cluster = with_config_on_login_host(setup);
     for node in &cluster.nodes {
         node.install_cuda();
         node.sim(|state| state.compute.iter_mut().for_each(|gpu| gpu.rail = RAIL));

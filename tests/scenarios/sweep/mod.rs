@@ -14,16 +14,12 @@ fn config(more: &str) -> String {
 }
 
 pub fn fleet(gpu_nodes: usize, nodes_per_switch: Option<usize>, config: String) -> Cluster {
-    let cluster = Cluster::start(Setup {
+    with_config_on_login_host(Setup {
         gpu_nodes,
         nodes_per_switch,
-        config: config.clone(),
+        config,
         ..Setup::default()
-    });
-    cluster
-        .controller
-        .write("/etc/gpuwarden/gpuwarden.toml", config);
-    cluster
+    })
 }
 
 /// Its NVLink stays sound, so its own checks pass.
