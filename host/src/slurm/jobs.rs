@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use gpuwarden_policy::job::comment::{self, Entry};
 use gpuwarden_policy::job::{DETAILS_FORMAT, Details, Shown};
 
@@ -128,28 +128,38 @@ impl Commands<'_> {
         self.0.run("sacct", &args)
     }
 
+    /// How to name the job alone to sacctmgr, once accounting has heard of its end. The plain id of
+    /// an array or a heterogeneous job would select all of its parts.
+    fn name_once_ended(self, id: u32) -> Result<Option<String>> {
+        let (id, listed) = (
+            id.to_string(),
+            self.accounted_jobs(&id.to_string(), "JobIDRaw,JobID,End", false)?,
+        );
+        let own = listed
+            .lines()
+            .find_map(|line| line.strip_prefix(&format!("{id}|"))?.split_once('|'));
+        let is_ready = |(name, end): &(&str, &str)| {
+            end.starts_with(|c: char| c.is_ascii_digit())
+                && (*name != id || listed.lines().count() == 1)
+        };
+        Ok(own.filter(is_ready).map(|(name, _)| name.to_owned()))
+    }
+
     fn save_in_accounting(self, id: u32, entry: &Entry) -> Result<Saved> {
         // The controller reports a job's end a moment later, and with it its own copy of the comment.
-        let has_ended = || {
-            anyhow::Ok(
-                self.accounted(id, "End")?
-                    .starts_with(|c: char| c.is_ascii_digit()),
-            )
-        };
+        let mut name = self.name_once_ended(id)?;
         for _ in 0..16 {
-            if has_ended()? {
-                break;
+            if name.is_none() {
+                std::thread::sleep(Duration::from_millis(500));
+                name = self.name_once_ended(id)?;
             }
-            std::thread::sleep(Duration::from_millis(500));
         }
-        ensure!(
-            has_ended()?,
-            "accounting has not heard of the end of job {id}"
-        );
+        let name =
+            name.with_context(|| format!("accounting has not heard of the end of job {id}"))?;
         for field in ["AdminComment", "SystemComment"] {
             if comment::survives_sacctmgr(&self.accounted(id, field)?) {
                 let write = |text: &str| {
-                    let (job, change) = (format!("jobid={id}"), format!("{field}={text}"));
+                    let (job, change) = (format!("jobid={name}"), format!("{field}={text}"));
                     let args = [
                         "--immediate",
                         "modify",

@@ -221,6 +221,7 @@ fn each_task_of_an_array_and_each_component_has_its_own_verdict() {
         ("--exclusive --array=1-2", 2, 1, ["5_1", "5_2"]),
         ("--exclusive --array=1-2", 2, 3, ["7_2", "7_1"]),
         ("--exclusive : --exclusive", 1, 3, ["9+1", "9+0"]),
+        ("--exclusive : --exclusive", 1, 1, ["11+0", "11+1"]),
     ] {
         cluster.controller.ok("rm held-*");
         let job = cluster.sbatch(options, "srun true; hold");
@@ -231,6 +232,13 @@ fn each_task_of_an_array_and_each_component_has_its_own_verdict() {
                 .has(&format!("/run/gpuwarden/jobs/{}.json", job.id + 1))
         };
         wait_for("every prolog", || stay(1) || stay(3));
+        // From then on, the job's plain id stands for both parts in accounting too.
+        wait_for("accounting to know both parts", || {
+            let known = cluster
+                .controller
+                .ok(&format!("sacct -XnP -j {} -o JobID", job.id));
+            ids.iter().all(|id| known.lines().any(|line| line == *id))
+        });
         xid(cluster.node(bad), 0, 79);
         cluster
             .controller

@@ -310,9 +310,9 @@ fn the_figures_reach_a_script_that_runs_on_another_node_than_the_first() {
     let cluster = start(setup(2, ""));
     cluster
         .controller
-        .ok("scontrol update nodename=n1 activefeatures=preflight availablefeatures=preflight");
+        .ok("scontrol update nodename=n1 activefeatures=preflight,h100 availablefeatures=preflight,h100");
     let job = cluster.sbatch(
-        "-N2 -C preflight --batch=site1",
+        "-N2 -C '(site1|h100)&preflight' --batch=site1",
         "echo script on $SLURMD_NODENAME; srun true",
     );
     let output = job.completes();
