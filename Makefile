@@ -32,7 +32,7 @@ $(TARGET)/release/gpuwarden: $(SOURCES)
 	@$(MAKE) --no-print-directory all
 
 deps:
-	@packaging/install-deps build cluster headers browser deb rpm package-checks tree guest lint
+	@packaging/install-deps build cluster headers monitoring browser deb rpm package-checks tree guest lint
 
 # The man pages, shell completions and licence notices.
 assets: $(BUILD)/share
@@ -81,7 +81,7 @@ deb rpm: $(if $(filter file,$(origin BUILD)),all)
 
 # With a test among its targets, this build has the features of `cargo test`, so nothing is compiled twice.
 test-build:
-	@packaging/install-deps build cluster headers browser deb rpm package-checks
+	@packaging/install-deps build cluster headers monitoring browser deb rpm package-checks
 	$(CARGO) build --locked --workspace --lib --bins --test scenarios
 	@$(MAKE) --no-print-directory assets BUILD="$(TARGET)/debug"
 
@@ -109,7 +109,7 @@ endif
 	@test -n "$(TREE)" -a -e "$(TREE)/usr/include/slurm/spank.h" || { \
 	    echo "Set SUITE to a Debian release, or TREE to a system's folder with usr/include/slurm/spank.h" >&2; exit 1; }
 
-ANY_SLURM := simulator crash hardware_suite training network
+ANY_SLURM := simulator crash hardware_suite training network dashboard
 
 test-slurm: export SLURM_INCLUDE_DIR = $(abspath $(TREE))/usr/include
 test-slurm: export GPUWARDEN_SYSTEM = $(abspath $(TREE))

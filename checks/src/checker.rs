@@ -17,7 +17,7 @@ use crate::active::{Attempt, IdleNode, Mode};
 use crate::jobs::{self, Jobs};
 use crate::passive::Inputs;
 use crate::registry::Memory;
-use crate::{leases, metrics, passive, registry};
+use crate::{leases, metrics, passive, published, registry};
 
 /// The checks of one node.
 pub struct Checker<'a> {
@@ -145,6 +145,11 @@ impl<'a> Checker<'a> {
         let began = node::now();
         locked.state.watch.last_health_check = None;
         let (run, gpu_errors) = self.probe(&mut locked.state, true);
+        let drains_at_once = run
+            .findings
+            .iter()
+            .filter(|found| found.hard || found.event);
+        self.heed_snoozes(&mut locked, drains_at_once);
         let findings = self.classify_run(&locked.state.record, run.findings.clone());
         log_news(&earlier, &findings);
         let decision = locked
@@ -169,6 +174,24 @@ impl<'a> Checker<'a> {
         }
     }
 
+    /// Takes the snoozes that wait in Slurm, if any of `findings` is a failure that is new.
+    pub fn heed_snoozes<'f>(
+        &self,
+        locked: &mut Locked,
+        findings: impl IntoIterator<Item = &'f Finding>,
+    ) {
+        let record = &locked.state.record;
+        let is_new_failure = |found: &Finding| {
+            self.classify(record, found.clone()).verdict == Verdict::Fail
+                && !record
+                    .open_faults()
+                    .any(|fault| fault.finding.is_same_fault(found))
+        };
+        if findings.into_iter().any(is_new_failure) {
+            published::take_waiting_snoozes(locked, self.target(false));
+        }
+    }
+
     /// In how many seconds another round can tell more about a failure that is only suspected.
     pub fn next_look_in(&self, record: &Record) -> Option<u64> {
         record.next_look_in(self.settings(), node::now())
@@ -187,6 +210,11 @@ impl<'a> Checker<'a> {
     /// Gives the record an input, and stores it.
     pub fn tell(&self, input: Input, may_act: bool) -> Decision {
         let mut locked = Locked::take_in_any_case();
+        match &input {
+            Input::Active { finding, .. } if may_act => self.heed_snoozes(&mut locked, [finding]),
+            Input::Confirmed(_, findings) if may_act => self.heed_snoozes(&mut locked, findings),
+            _ => {}
+        }
         let decision = locked.apply(input, self.target(may_act)).decision;
         self.close(locked);
         decision

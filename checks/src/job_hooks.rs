@@ -103,6 +103,7 @@ impl<'a> Hook<'a> {
         }
         let may_act = !failures.is_empty() || state.record.may_keep_jobs_off(checker.settings());
         state.watch.memory = serde_json::to_value(&memory).expect("it is plain data");
+        checker.heed_snoozes(&mut self.locked, &failures);
         let input = Input::Confirmed(Origin::Passive, failures);
         self.locked.apply(input, checker.target(may_act));
         memory.kernel_log.gpu_errors

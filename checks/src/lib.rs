@@ -4,6 +4,7 @@
 pub mod active;
 pub mod bandwidth;
 pub mod bundle;
+pub mod burn_in;
 pub mod checker;
 pub mod command;
 pub mod counters;
@@ -16,6 +17,8 @@ pub mod leases;
 pub mod metrics;
 pub mod network;
 pub mod passive;
+pub mod publish;
+pub mod published;
 pub mod registry;
 pub mod repair;
 pub mod schedule;

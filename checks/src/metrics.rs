@@ -5,10 +5,10 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use gpuwarden_host::record::State;
 use gpuwarden_host::{node, store, trust};
-use gpuwarden_policy::config::Config;
+use gpuwarden_policy::config::{Config, NodeField};
 use gpuwarden_policy::metrics::{self, Point};
 
-use crate::stalled;
+use crate::{published, stalled};
 
 /// Writes `metrics.textfile` for the health check. It leaves out the GPUs' readings, which would be
 /// stale long before the next run.
@@ -35,6 +35,9 @@ pub fn of_node(config: &Config, state: &State) -> Vec<Point> {
             .iter()
             .flat_map(|leases| metrics::of_leases(leases)),
     );
+    if config.settings.status.field != NodeField::None {
+        points.extend(published::read().iter().flat_map(metrics::of_summary));
+    }
     points
 }
 

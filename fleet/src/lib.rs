@@ -1,19 +1,24 @@
-//! Work across nodes: sweeps, pre-flights, the straggler test, a job's verdict, calibration and reports.
+//! Work across nodes: the fleet's status and history, requests to nodes, sweeps, acceptance,
+//! pre-flights, the straggler test, a job's verdict, calibration and reports.
 
 #[macro_use]
 extern crate gpuwarden_host;
 
+pub mod accept;
 pub mod archive;
 pub mod calibrate;
+pub mod history;
 pub mod job_verdict;
 pub mod jobs;
 pub mod measure;
 pub mod pipeline;
 pub mod placer;
 pub mod preflight;
+pub mod remote;
 pub mod report;
 pub mod scheduling;
 pub mod scope;
+pub mod status;
 pub mod stragglers;
 pub mod sweep;
 pub mod sweeper;

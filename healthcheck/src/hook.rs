@@ -9,12 +9,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use clap::Parser;
 use gpuwarden_checks::checker::{Checker, Round};
+use gpuwarden_checks::publish::Publisher;
 use gpuwarden_checks::registry::SECTIONS;
-use gpuwarden_checks::{leases, repair, schedule};
+use gpuwarden_checks::{leases, published, repair, schedule};
 use gpuwarden_host::record::Locked;
 use gpuwarden_host::{config, lease, limits, lock, log, node, notify, record, trust};
+use gpuwarden_policy::config::Config;
 use gpuwarden_policy::finding::{Finding, Verdict};
 use gpuwarden_policy::record::Decision;
+use gpuwarden_policy::summary;
 
 use crate::detach;
 
@@ -72,7 +75,10 @@ fn run(args: &Args) -> Result<Verdict> {
             quick.map(|(findings, _)| findings).unwrap_or_default(),
         );
     }
-    if lease::has_ledger() || quick.as_ref().is_ok_and(|(_, more)| *more) {
+    let has_more = quick
+        .as_ref()
+        .map_or_else(|_| published::read().is_some(), |(_, more)| *more);
+    if lease::has_ledger() || has_more {
         detach::start()?;
     }
     Ok(conclude(&quick?.0))
@@ -98,23 +104,38 @@ fn quick_part() -> Result<(Vec<Finding>, bool)> {
     let is_due = |check: &schedule::Scheduled| check.is_due(&record).unwrap_or(true);
     let more = checker.next_look_in(&record).is_some()
         || repair::is_wanted(&checker, &record)
-        || schedule::all(&checker).iter().any(is_due);
+        || schedule::all(&checker).iter().any(is_due)
+        || Publisher::new(&checker).needs_call(&record::read());
     Ok((findings, more))
 }
 
 fn slow_part(args: &Args, mut findings: Vec<Finding>) -> Result<Verdict> {
-    let Some(only_one) = lock::try_named("health.lock")? else {
+    let (only_one, node) = (lock::try_named("health.lock")?, node::name());
+    if only_one.is_some() {
+        leases::end_stale()?;
+    }
+    let config = config::load(None, &node, SECTIONS).inspect_err(|error| {
+        if let Ok(defaults) = Config::resolve(&[], &node, SECTIONS) {
+            let checker = Checker::new(&defaults, &node);
+            report(&Publisher::with_bad_config(&checker, error), args, false);
+        }
+    })?;
+    let checker = Checker::new(&config, &node);
+    let publisher = Publisher::new(&checker);
+    report(
+        &publisher,
+        args,
+        only_one.is_some() && !args.no_active_checks,
+    );
+    if only_one.is_none() {
         log::info("skipped: an earlier health check is still at work");
         return Ok(conclude(&findings));
-    };
-    leases::end_stale()?;
-    let node = node::name();
-    let config = config::load(None, &node, SECTIONS)?;
-    let checker = Checker::new(&config, &node);
+    }
     checker.recall(&record::read().record);
     if let Some(round) = checker.confirm(|_| {})? {
         findings.retain(|finding| finding.event);
         findings.extend(round.findings);
+        publisher.publish();
     }
     let mut verdict = conclude(&findings);
     if !args.no_active_checks {
@@ -130,11 +151,23 @@ fn slow_part(args: &Args, mut findings: Vec<Finding>) -> Result<Verdict> {
             repair_if_wanted(&checker);
         }
     }
+    publisher.publish();
     drop(only_one);
     if args.detached {
         notify::outlast_sender(&config.settings);
     }
     Ok(verdict)
+}
+
+/// Publishes the summary and answers requests, if there is cause to. This comes before a fault is
+/// confirmed, so that a snooze which waits in Slurm is in time.
+fn report(publisher: &Publisher, args: &Args, may_work: bool) {
+    if publisher.needs_call(&record::read()) {
+        if args.detached {
+            std::thread::sleep(summary::delay(&node::name()));
+        }
+        publisher.answer_requests(may_work);
+    }
 }
 
 fn repair_if_wanted(checker: &Checker) {

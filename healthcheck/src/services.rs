@@ -25,5 +25,13 @@ pub const ALL: &[Service] = &[
     (handover::PREFLIGHT, preflight::in_prolog::serve),
     (preflight::in_job::SERVICE, preflight::in_job::serve),
     (preflight::test::SERVICE, preflight::test::serve),
+    (
+        gpuwarden_fleet::accept::on_node::SERVICE,
+        gpuwarden_fleet::accept::on_node::serve,
+    ),
+    (
+        gpuwarden_checks::publish::requests::SERVICE,
+        crate::cli::serve_request,
+    ),
     ("trial", gpuwarden_fleet::sweeper::trial::serve),
 ];

@@ -28,6 +28,16 @@ pub fn command(service: &str, args: &[String]) -> Command {
     command
 }
 
+/// The same for a service that runs Slurm's commands as `node`.
+pub fn command_as_node(service: &str, args: &[String], node: &str) -> Command {
+    let mut command = command(service, args);
+    for name in ["SLURM_CONF", "SLURM_CONF_SERVER"] {
+        command.envs(std::env::var_os(name).map(|value| (name, value)));
+    }
+    command.env("SLURMD_NODENAME", node);
+    command
+}
+
 /// Starts a service. The child itself holds `lock`, so no second child starts while an unkillable
 /// one remains.
 pub fn start(service: &str, args: &[String], lock: Option<File>) -> Result<Process> {

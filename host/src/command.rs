@@ -115,6 +115,13 @@ impl Programs {
         Ok(output.stdout)
     }
 
+    /// The name of whoever runs this, for a note or a request. Under sudo it is the person's own.
+    pub fn user_name(&self) -> String {
+        let by_sudo = std::env::var("SUDO_USER").ok().filter(|_| trust::is_root());
+        let name = by_sudo.or_else(|| self.run("id", &["--user", "--name"]).ok());
+        one_line(&name.unwrap_or_default(), 40)
+    }
+
     /// Runs a command from the config, which must succeed.
     pub fn run_configured(&self, command: &Argv) -> Result<()> {
         self.run(command.program(), &command.args()).map(drop)

@@ -25,6 +25,13 @@ pub fn now() -> u64 {
     since.unwrap_or_default().as_secs()
 }
 
+pub fn kernel_release() -> String {
+    rustix::system::uname()
+        .release()
+        .to_string_lossy()
+        .into_owned()
+}
+
 pub fn boot_id() -> String {
     attribute("/proc/sys/kernel/random/boot_id")
 }

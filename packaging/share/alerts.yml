@@ -7,14 +7,14 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.instance }} is drained; run `gpuwarden status` there"
+          summary: "{{ $labels.instance }} is drained; see `gpuwarden status --all`"
 
       - alert: GpuwardenNeedsPerson
         expr: gpuwarden_stage_current{stage="needs-person"} == 1
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.instance }} could not be repaired; run `gpuwarden status` there"
+          summary: "{{ $labels.instance }} could not be repaired; see `gpuwarden status --all`"
 
       # A node that does not come back from its reboot exports nothing, so this looks at its last sample.
       - alert: GpuwardenRepairStuck
@@ -96,3 +96,36 @@ groups:
           severity: critical
         annotations:
           summary: "The health check has not run on {{ $labels.instance }} for half an hour"
+
+      - alert: GpuwardenDrainedWithoutNote
+        expr: gpuwarden_repair_needs_person == 1 unless ignoring (text) gpuwarden_note_timestamp_seconds
+        for: 12h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has waited 12 hours for a person; `gpuwarden note` says that somebody has taken it up"
+
+      - alert: GpuwardenManyDrained
+        expr: sum(gpuwarden_drain_held) >= 3 and avg(gpuwarden_drain_held) > 0.05
+        for: 15m
+        labels:
+          severity: critical
+        annotations:
+          summary: "gpuwarden holds {{ $value }} nodes drained, which is over 5%; `gpuwarden status --all` groups them by fault"
+
+      - alert: GpuwardenSummaryBlocked
+        expr: gpuwarden_summary_blocked == 1
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} cannot publish its summary, so `gpuwarden status --all` is blind to it"
+
+      # A rolling upgrade is given a week.
+      - alert: GpuwardenDrift
+        expr: count by (kind, part) (count by (kind, part, version) (gpuwarden_version_info)) > 1
+        for: 7d
+        labels:
+          severity: info
+        annotations:
+          summary: "The {{ $labels.kind }} nodes differ in {{ $labels.part }}; `gpuwarden status --all` names them"

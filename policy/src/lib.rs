@@ -24,6 +24,7 @@ pub mod record;
 pub mod repair_mark;
 pub mod stay;
 pub mod submission;
+pub mod summary;
 pub mod text;
 pub mod units;
 pub mod values;

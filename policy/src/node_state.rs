@@ -170,6 +170,31 @@ impl NodeState {
         self.has("maintenance")
     }
 
+    /// Slurm has switched the node off, or does not expect it yet.
+    pub fn is_powered_off(&self) -> bool {
+        ["future", "powering_down", "powered_down"]
+            .iter()
+            .any(|word| self.has(word))
+    }
+
+    /// Slurm has had the node reboot, and it has not registered since.
+    pub fn is_rebooting_now(&self) -> bool {
+        self.has("reboot_issued")
+    }
+
+    /// Any change to a node that is in service makes Slurm forget the reason for its pending reboot.
+    pub fn would_lose_reason(&self) -> bool {
+        self.reboot_reason().is_some() && self.reason().is_none()
+    }
+
+    /// The state without the flag that lingers for a moment after every undrain.
+    pub fn settled(&self) -> String {
+        let words = self
+            .words()
+            .filter(|word| *word != "not_responding" || self.is_down());
+        Vec::from_iter(words).join("+")
+    }
+
     /// slurmd has reported less than slurm.conf promises, such as fewer GPUs.
     pub fn is_invalid(&self) -> bool {
         self.has("invalid_reg")
@@ -177,12 +202,21 @@ impl NodeState {
 
     /// A reboot was asked for, and the node has not registered since.
     pub fn is_rebooting(&self) -> bool {
-        self.has_reboot_pending() || self.has("reboot_issued")
+        self.has_reboot_pending() || self.is_rebooting_now()
     }
 
     /// As [`hands_off`](Self::hands_off), for a node that our own reboot may have left down or failed.
     pub fn hands_off_after_reboot(&self) -> Option<String> {
-        let words = self.words().filter(|word| !["down", "fail"].contains(word));
+        self.hands_off_but_for(&["down", "fail"])
+    }
+
+    /// The same for a node that we have put in a maintenance reservation.
+    pub fn hands_off_in_reservation(&self) -> Option<String> {
+        self.hands_off_but_for(&["maintenance"])
+    }
+
+    fn hands_off_but_for(&self, ours: &[&str]) -> Option<String> {
+        let words = self.words().filter(|word| !ours.contains(word));
         let rest = Vec::from_iter(["drain"].into_iter().chain(words)).join("+");
         NodeState::new(&rest, &self.reason)
             .hands_off()

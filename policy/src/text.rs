@@ -46,11 +46,16 @@ pub fn timestamp(seconds: u64) -> String {
 
 /// "40 s ago", "12 min ago", "3 h ago" or "9 days ago".
 pub fn ago(time: u64, now: u64) -> String {
-    match now.saturating_sub(time) {
-        seconds @ ..120 => format!("{seconds} s ago"),
-        seconds @ ..7200 => format!("{} min ago", seconds / 60),
-        seconds @ ..172_800 => format!("{} h ago", seconds / 3600),
-        seconds => format!("{} days ago", seconds / 86_400),
+    format!("{} ago", lasting(now.saturating_sub(time)))
+}
+
+/// "40 s", "12 min", "3 h" or "9 days".
+pub fn lasting(seconds: u64) -> String {
+    match seconds {
+        ..120 => format!("{seconds} s"),
+        120..7200 => format!("{} min", seconds / 60),
+        7200..172_800 => format!("{} h", seconds / 3600),
+        _ => format!("{} days", seconds / 86_400),
     }
 }
 
@@ -60,4 +65,11 @@ pub fn field<'a>(line: &'a str, key: &str) -> Option<&'a str> {
         .split_whitespace()
         .find_map(|word| word.strip_prefix(key)?.strip_prefix('='));
     value.filter(|value| *value != "(null)")
+}
+
+/// The different values among those of a node's parts, in order, as "a + b". `None` if there is none.
+pub fn distinct(values: impl IntoIterator<Item = String>) -> Option<String> {
+    let values =
+        std::collections::BTreeSet::from_iter(values.into_iter().filter(|it| !it.is_empty()));
+    (!values.is_empty()).then(|| one_line(&Vec::from_iter(values).join(" + "), 80))
 }

@@ -27,3 +27,30 @@ tests:
         eval_time: 800m
         exp_samples:
           - {labels: '{instance="bad"}', value: 9}
+
+  - interval: 5m
+    input_series:
+      - {series: 'gpuwarden_repair_needs_person{instance="bad"}', values: 1x2100}
+      - {series: 'gpuwarden_repair_needs_person{instance="noted"}', values: 1x2100}
+      - {series: 'gpuwarden_note_timestamp_seconds{instance="noted",text="INC-1"}', values: 0x2100}
+      - {series: 'gpuwarden_summary_blocked{instance="bad"}', values: 1x2100}
+      - {series: 'gpuwarden_summary_blocked{instance="good"}', values: 0x2098 1 1}
+      - {series: 'gpuwarden_drain_held{instance="bad"}', values: 1x2100}
+      - {series: 'gpuwarden_drain_held{instance="noted"}', values: 1x2100}
+      - {series: 'gpuwarden_drain_held{instance="third"}', values: 0x2000 1x100}
+      - {series: 'gpuwarden_version_info{instance="bad",kind="h100",part="vbios",version="1"}', values: 1x2100}
+      - {series: 'gpuwarden_version_info{instance="good",kind="h100",part="vbios",version="2"}', values: 1x2100}
+      - {series: 'gpuwarden_version_info{instance="third",kind="a100",part="vbios",version="3"}', values: 1x2100}
+    promql_expr_test:
+      - expr: count by (alertname, instance, kind) (ALERTS{alertstate="firing",alertname!="GpuwardenNodeDrained"})
+        eval_time: 6d
+        exp_samples:
+          - {labels: '{alertname="GpuwardenDrainedWithoutNote",instance="bad"}', value: 1}
+          - {labels: '{alertname="GpuwardenSummaryBlocked",instance="bad"}', value: 1}
+      - expr: count by (alertname, instance, kind) (ALERTS{alertstate="firing",alertname!="GpuwardenNodeDrained"})
+        eval_time: 10500m
+        exp_samples:
+          - {labels: '{alertname="GpuwardenDrainedWithoutNote",instance="bad"}', value: 1}
+          - {labels: '{alertname="GpuwardenSummaryBlocked",instance="bad"}', value: 1}
+          - {labels: '{alertname="GpuwardenManyDrained"}', value: 1}
+          - {labels: '{alertname="GpuwardenDrift",kind="h100"}', value: 1}

@@ -98,7 +98,7 @@ fn a_healthy_run_of_every_check_makes_no_call_to_the_controller_even_beside_a_jo
     node.add_rdma_device("mlx5_0", 1, "InfiniBand");
     assert_eq!(node.health_check().code, 0);
     cluster.sbatch("--gpus=1", "hold").wait_until_held();
-    watch_controller_calls(node);
+    node.log_controller_calls();
     let (logged, history) = (node.syslog().len(), node.ok("ls -il /var/lib/gpuwarden"));
     node.ok("env -i SLURMD_NODENAME=n1 /usr/bin/gpuwarden-healthcheck; ! pgrep -f 'healthcheck --[d]etached'");
     assert_eq!(node.health_check().code, 0);

@@ -87,7 +87,7 @@ fn a_result_stands_until_it_expires_and_costs_the_controller_nothing() {
     let node = cluster.node(1);
     assert_eq!(node.health_check().code, 0);
     age(node, 5 * 3600);
-    watch_controller_calls(node);
+    node.log_controller_calls();
     start_check(node);
     assert_eq!(node.health_check().code, 0);
     assert_eq!((measurements(node), node.has("/run/asked")), (1, false));

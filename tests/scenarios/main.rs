@@ -9,8 +9,10 @@ mod commands;
 mod config_files;
 mod constraints;
 mod crash;
+mod dashboard;
 mod doctor;
 mod drain;
+mod fleet;
 mod gpu;
 mod hardware_suite;
 mod health;
@@ -84,17 +86,6 @@ fn troubles(node: &Node, command: &str) -> Vec<String> {
     };
     let all = report["findings"].as_array().unwrap().iter().map(brief);
     all.filter(|line| !line.starts_with("pass")).collect()
-}
-
-/// From here on /run/asked exists once the node has run one of Slurm's commands.
-fn watch_controller_calls(node: &Node) {
-    for tool in ["sinfo", "squeue", "scontrol", "sacct", "sacctmgr"] {
-        install_script(
-            node,
-            tool,
-            &format!("touch /run/asked; exec /usr/bin/{tool} \"$@\""),
-        );
-    }
 }
 
 fn install_script(node: &Machine, name: &str, body: &str) {

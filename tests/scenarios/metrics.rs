@@ -15,7 +15,7 @@ fn troubled() -> Cluster {
     let cluster = cluster(1, &config);
     let node = cluster.node(1);
     will_measure(node, &[SLOW]);
-    node.ok("umask 077; gpuwarden snooze network 1h");
+    node.ok("umask 077; gpuwarden snooze network 1h; gpuwarden note INC-1");
     node.health_check();
     cluster
 }

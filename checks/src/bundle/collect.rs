@@ -10,7 +10,7 @@ use gpuwarden_host::command::{Process, Programs};
 use gpuwarden_host::{lease, node};
 use gpuwarden_policy::config::Config;
 use gpuwarden_policy::record::{Event, EventKind, Record};
-use gpuwarden_policy::text::timestamp;
+use gpuwarden_policy::text::{one_line, timestamp};
 use gpuwarden_policy::units::Span;
 use serde_json::json;
 
@@ -114,6 +114,17 @@ pub fn parts(config: &Config, record: &Record, with_bug_report: bool) -> Parts {
     parts
 }
 
+/// The machine and its GPUs, with their serials. There is no GPU if nvidia-smi cannot list them.
+pub fn identify(config: &Config) -> (BTreeMap<String, String>, Vec<Identity>) {
+    let listed =
+        Programs::new(&config.settings.paths, QUERY_TIMEOUT).ask("nvidia-smi", &["-q", "-x"]);
+    let gpus = listed.and_then(|output| gpus::parse(&output.stdout));
+    let machine = machine()
+        .into_iter()
+        .map(|(name, value)| (name.to_owned(), one_line(&value, 200)));
+    (machine.collect(), gpus.unwrap_or_default())
+}
+
 /// Only an event about one finding of the hardware's keeps its text. The others may quote an
 /// administrator's note or reason, or name a user's process.
 fn without_private_words(mut event: Event) -> Event {
@@ -168,13 +179,7 @@ fn machine() -> BTreeMap<&'static str, String> {
             "system",
             system.unwrap_or_default().trim_matches('"').to_owned(),
         ),
-        (
-            "kernel",
-            rustix::system::uname()
-                .release()
-                .to_string_lossy()
-                .into_owned(),
-        ),
+        ("kernel", node::kernel_release()),
         ("driver", node::attribute("/sys/module/nvidia/version")),
         ("gpuwarden", env!("CARGO_PKG_VERSION").to_owned()),
     ];

@@ -3,10 +3,10 @@
 use anyhow::Result;
 use gpuwarden_policy::text::one_line;
 use roxmltree::{Document, Node, ParsingOptions};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// A field is `None` where the GPU does not report it. On GB200 two GPUs share a serial.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
     pub address: Option<String>,
     pub model: Option<String>,

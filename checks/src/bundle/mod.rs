@@ -10,6 +10,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+pub use collect::identify;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use gpuwarden_host::{node, store, trust};
@@ -80,13 +81,14 @@ impl Bundle {
     }
 }
 
-/// Writes a repair's bundle into `bundle.dir`, and removes this node's oldest beyond `bundle.max_size`.
+/// Writes a bundle into `bundle.dir`, and removes this node's oldest beyond `bundle.max_size`.
+/// Returns its path and its [`Bundle::gaps`].
 pub fn keep(
     config: &Config,
     node: &str,
     record: &Record,
     with_bug_report: bool,
-) -> Result<PathBuf> {
+) -> Result<(PathBuf, Vec<String>)> {
     let settings = &config.settings.bundle;
     let folder = &settings.dir.0;
     if let Some(parent) = folder.parent() {
@@ -124,5 +126,5 @@ pub fn keep(
             store::remove(old)?;
         }
     }
-    Ok(path)
+    Ok((path, bundle.gaps))
 }

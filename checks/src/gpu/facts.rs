@@ -16,6 +16,7 @@ pub struct Gpu {
     /// The PCI address without its function number, as in an Xid: `0000:48:00`.
     pub pci_address: Option<String>,
     pub model: Option<String>,
+    pub vbios: Option<String>,
 
     pub sm_clock_mhz: Option<u32>,
     pub memory_clock_mhz: Option<u32>,

@@ -19,7 +19,7 @@ pub use facts::{Call, End, Fabric, Facts, Gpu, Load, NvmlFailure, Reading, Slot}
 use gpuwarden_policy::finding::{Advice, Finding, Remedy, Verdict};
 use gpuwarden_policy::lease::Lease;
 use gpuwarden_policy::machine::Machine;
-use gpuwarden_policy::text::counted;
+use gpuwarden_policy::text::{counted, distinct};
 pub use links::have_all_joined;
 pub use reset::resets;
 use serde::{Deserialize, Serialize};
@@ -44,6 +44,8 @@ pub struct Memory {
     /// The GPUs that need a reset, by UUID. The value is the id of the driver load if the volatile
     /// ECC count is the only sign of that need.
     needs_reset: BTreeMap<String, Option<String>>,
+    /// The driver, the VBIOS and the power limit, from the last whole reading with no lease open.
+    pub versions: BTreeMap<String, String>,
 }
 
 impl Memory {
@@ -98,6 +100,9 @@ pub fn judge(
         memory.load = facts.load.clone();
     }
     let gpus = &facts.reading.gpus;
+    if facts.reading.end == End::Complete && context.leases.is_empty() && !facts.confined {
+        memory.versions = versions(&facts.reading);
+    }
     let mut findings = presence::judge(facts, context, memory);
     findings.extend(answers::judge_end(&facts.reading.end, context.settings));
     for gpu in gpus {
@@ -133,6 +138,23 @@ pub fn judge(
     findings.push(closing);
     findings.extend(unsupported(&read));
     findings
+}
+
+fn versions(reading: &Reading) -> BTreeMap<String, String> {
+    let of_gpus =
+        |value: fn(&Gpu) -> Option<String>| distinct(reading.gpus.iter().filter_map(value));
+    let all = [
+        ("driver", reading.driver.clone()),
+        ("vbios", of_gpus(|gpu| gpu.vbios.clone())),
+        (
+            "power_limit",
+            of_gpus(|gpu| Some(format!("{:.0} W", gpu.power_limit_watts?))),
+        ),
+    ];
+    let known = all
+        .into_iter()
+        .filter_map(|(key, value)| Some((key.to_owned(), value?)));
+    known.collect()
 }
 
 fn judge_driver(reading: &Reading, settings: &Settings) -> Option<Finding> {

@@ -120,7 +120,10 @@ fn perform(checker: &Checker, record: &Record, work: Work) -> Result<Outcome> {
         }
         Work::Bundle { with_bug_report } => {
             let path = bundle::keep(checker.config, &checker.slurm.node, record, with_bug_report);
-            Outcome::Bundled(path.map(|path| path.display().to_string()).map_err(failure))
+            Outcome::Bundled(
+                path.map(|(path, _)| path.display().to_string())
+                    .map_err(failure),
+            )
         }
         Work::Reset { gpus } => {
             let lock = NodeLock::take(settings.repair.timeout);

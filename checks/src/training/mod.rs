@@ -13,10 +13,12 @@ use gpuwarden_policy::values::{Argv, deadline};
 use serde::{Deserialize, Deserializer, Serialize, de};
 pub use site::{Ending, Pattern};
 
+pub const MOST_STEPS: u32 = 10_000;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    #[serde(deserialize_with = "within::<_, 2, 10_000>")]
+    #[serde(deserialize_with = "within::<_, 2, MOST_STEPS>")]
     pub steps: u32,
     /// The width of the model's layers, which is also the number of samples in a GPU's batch.
     #[serde(deserialize_with = "within::<_, 16, 16_384>")]

@@ -49,16 +49,37 @@ impl<'a> TrainingCheck<'a> {
     fn built_in(
         &self,
         idle: &IdleNode,
-        machine: Option<&Machine>,
-        env: &Env,
-    ) -> Attempt<Result<Finding>> {
+        (machine, env): (Option<&Machine>, &Env),
+        steps: u32,
+    ) -> Attempt<Result<(Finding, Outcome)>> {
         let (settings, limit) = (
             &self.settings,
             machine.and_then(|m| m.per_gpu.max_step_time),
         );
-        let work = Work::Training(settings.width, settings.steps);
+        let work = Work::Training(settings.width, steps);
         let outcome = built_in::run::<Outcome>(idle, self.config, work, env, settings.timeout)?;
-        Ok(outcome.map(|outcome| training::judge(&outcome, settings, limit)))
+        Ok(outcome.map(|outcome| (training::judge(&outcome, settings, limit), outcome)))
+    }
+
+    fn machine_and_env(&self) -> Attempt<(Option<&'a Machine>, Env)> {
+        let hardware = hardware(self.node)
+            .map_err(|error| cannot_tell(Check::Training, "no-driver", &error))?;
+        let machine = self
+            .config
+            .machine_for(&hardware.ok_or_else(|| no_gpu(Check::Training))?);
+        let env = env::overlaid(
+            &bandwidth::bench_env(self.config, machine),
+            &self.settings.env,
+        );
+        Ok((machine, env))
+    }
+
+    /// One round of a burn-in. That always runs the built-in loop, which times each GPU.
+    pub fn under_load(&self, idle: &IdleNode, steps: u32) -> Attempt<(Finding, Outcome)> {
+        let (machine, env) = self.machine_and_env()?;
+        let trained = self.built_in(idle, (machine, &env), steps)?;
+        let trained = trained.map_err(|error| cannot_tell(Check::Training, "no-result", &error))?;
+        idle.require_still_idle(&trained.0).map(|()| trained)
     }
 
     fn command(
@@ -127,19 +148,13 @@ impl ActiveCheck for TrainingCheck<'_> {
     }
 
     fn prepare(&self) -> Attempt<Measure<'_>> {
-        let hardware = hardware(self.node)
-            .map_err(|error| cannot_tell(Check::Training, "no-driver", &error))?;
-        let machine = self
-            .config
-            .machine_for(&hardware.ok_or_else(|| no_gpu(Check::Training))?);
-        let env = env::overlaid(
-            &bandwidth::bench_env(self.config, machine),
-            &self.settings.env,
-        );
+        let (machine, env) = self.machine_and_env()?;
         Ok(Box::new(move |idle: &IdleNode, _| {
             let finding = match &self.settings.run {
                 Some(run) => self.command(idle, run, machine, &env)?,
-                None => self.built_in(idle, machine, &env)?,
+                None => self
+                    .built_in(idle, (machine, &env), self.settings.steps)?
+                    .map(|it| it.0),
             };
             let finding = finding.unwrap_or_else(|error| {
                 cannot_tell(Check::Training, "no-result", &error).about("training")

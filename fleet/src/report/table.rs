@@ -12,7 +12,7 @@ type Table = csv::Writer<Vec<u8>>;
 
 /// A cell that a spreadsheet must not take for a formula.
 #[derive(Clone, Copy, Default)]
-struct Text<'a>(&'a str);
+pub struct Text<'a>(pub &'a str);
 
 impl Serialize for Text<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

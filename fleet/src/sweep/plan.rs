@@ -17,6 +17,12 @@ pub struct Planned {
     pub nodes: Vec<String>,
 }
 
+impl AsRef<[String]> for Planned {
+    fn as_ref(&self) -> &[String] {
+        &self.nodes
+    }
+}
+
 struct Round<'a> {
     evidence: &'a Evidence<'a>,
     /// How many of this round's jobs each node is in.

@@ -1,11 +1,13 @@
 //! Whether a retest has shown that a drained node may return.
 
+use gpuwarden_policy::record::reason::BURN_IN;
+
 use super::Trial;
 use super::evidence::Evidence;
 use super::grade::Grade;
 
 /// The finding codes that a retest clears only if it measures the same thing again.
-pub const RETESTED_CODES: [&str; 2] = ["slow-rail", "below-limit"];
+pub const RETESTED_CODES: [&str; 3] = ["slow-rail", "below-limit", BURN_IN];
 
 impl Evidence<'_> {
     /// Why a node stays drained. `code` is that of the sweep's finding, if a sweep drained it. The
@@ -25,7 +27,9 @@ impl Evidence<'_> {
         let has_limit =
             |trial: &Trial| (trial.finding.measured).is_some_and(|it| it.fail_below.is_some());
         let mut checks = pairs().flat_map(|pair| &pair.trial.checks);
-        if self.nodes[node].own_failure.is_some() {
+        if code == Some(BURN_IN) {
+            Some("it failed a burn-in, which only `gpuwarden accept --apply` repeats")
+        } else if self.nodes[node].own_failure.is_some() {
             Some("its own checks fail")
         } else if !checks.any(|found| found.node.as_deref() == Some(name)) {
             Some("its own checks did not run")

@@ -31,14 +31,27 @@ pub fn unfinished(
     let mut found = None;
     for mut journal in Journal::abandoned(archive) {
         sweeper.jobs(&journal)?.cancel_all()?;
-        retest::release(sweeper.config, &mut journal, &Default::default())?;
-        let is_same = journal.head.request == *request;
-        let is_old = node::now().abs_diff(journal.head.started_at) > SECONDS_TO_RESUME;
-        if is_old || (is_same && (fresh || found.is_some())) {
+        let (is_same, burn_in) = (
+            journal.head.request == *request,
+            journal.head.request.burn_in,
+        );
+        let patience = SECONDS_TO_RESUME + burn_in.map_or(0, |time| time.0.as_secs());
+        let is_old = node::now().abs_diff(journal.head.started_at) > patience;
+        let is_resumed = is_same && !is_old && !fresh && found.is_none();
+        // A user's job could take a new node between the old reservation and the next.
+        if !(is_resumed && burn_in.is_some()) {
+            retest::release(sweeper.config, &mut journal, &Default::default())?;
+        }
+        if !is_resumed && (is_old || is_same) {
             journal.discard()?;
-        } else if is_same {
+        } else if is_resumed {
             eprintln!(
-                "gpuwarden: resuming the sweep of {}; --fresh would start again",
+                "gpuwarden: resuming the {} of {}; --fresh would start again",
+                if burn_in.is_some() {
+                    "acceptance test"
+                } else {
+                    "sweep"
+                },
                 timestamp(journal.head.started_at)
             );
             journal.forget_failures()?;
@@ -63,12 +76,23 @@ pub fn head(sweeper: &Sweeper, archive: &Archive, request: Request) -> Result<Sw
     let (programs, past, now) = (programs(sweeper.config), past(archive), node::now());
     let mut nodes = request.scope.find(&programs)?;
     let mut drained = BTreeMap::new();
-    if request.retest {
+    let is_acceptance = request.burn_in.is_some();
+    let accepted = Vec::from_iter(
+        nodes
+            .iter()
+            .filter(|_| is_acceptance)
+            .map(|node| node.name.clone()),
+    );
+    if request.retest || is_acceptance {
         // A node whose GPU is being reset, or which is about to reboot, can run no test.
         let is_in_step =
             |mark: &Mark| matches!(mark.stage, MarkStage::Repairing | MarkStage::Rebooting);
         let ours = nodes.iter().filter(|node| {
-            node.state.hands_off().is_none() && !node.state.mark().is_some_and(is_in_step)
+            let obstacle = match is_acceptance {
+                true => node.state.hands_off_in_reservation(),
+                false => node.state.hands_off(),
+            };
+            obstacle.is_none() && !node.state.mark().is_some_and(is_in_step)
         });
         drained.extend(
             ours.filter_map(|node| Some((node.name.clone(), node.state.own_drain()?.to_owned()))),
@@ -84,15 +108,19 @@ pub fn head(sweeper: &Sweeper, archive: &Archive, request: Request) -> Result<Sw
     let mut placer = Placer::new(&programs, &args, request.scope.partition.as_deref())?;
     placer.try_and_place(&mut nodes, sweeper.need(&request))?;
     // Do not undrain a node for the retest if no partition would run a job on it.
-    let wanted = BTreeSet::from_iter(drained.keys().cloned());
+    let wanted = BTreeSet::from_iter(drained.keys().chain(&accepted).cloned());
     for node in nodes.iter().filter(|node| node.terms.is_err()) {
         drained.remove(&node.name);
     }
-    let participants = nodes
-        .iter()
-        .map(|node| Participant::new(node, request.scope.reservation.is_some(), &past));
+    let participants = nodes.iter().map(|node| {
+        Participant::new(
+            node,
+            request.scope.reservation.is_some() || wanted.contains(&node.name),
+            &past,
+        )
+    });
     let mut participants: Vec<Participant> = participants.collect();
-    if request.retest {
+    if request.retest || is_acceptance {
         let lent = participants
             .iter_mut()
             .filter(|node| drained.contains_key(&node.name));
@@ -138,10 +166,11 @@ pub fn head(sweeper: &Sweeper, archive: &Archive, request: Request) -> Result<Sw
         selection: Selection {
             participants,
             group: request.group,
-            is_retest: request.retest,
+            is_retest: request.retest || !drained.is_empty(),
         },
         request,
         drained,
+        accepted,
         is_holding: false,
         refused: placer.rules.refused,
         rounds: Vec::new(),

@@ -42,7 +42,7 @@ pub fn run(sweeper: &Sweeper, journal: &mut Journal, configs: Configs) -> Result
         .and(outcome)
 }
 
-fn require_no_interrupt() -> Result<()> {
+pub(crate) fn require_no_interrupt() -> Result<()> {
     if is_interrupted() {
         bail!("interrupted, and the sweep's jobs are cancelled; the same command resumes it");
     }
@@ -116,7 +116,7 @@ fn measure_and_drain(
     })
 }
 
-fn conclude(journal: &Journal, trials: &[Trial], configs: Configs) -> Result<Sweep> {
+pub(crate) fn conclude(journal: &Journal, trials: &[Trial], configs: Configs) -> Result<Sweep> {
     let (members, findings) = Evidence::new(&journal.head.selection, trials).conclude();
     let (id, started_at) = (journal.id.clone(), journal.head.started_at);
     let mut sweep = Sweep {

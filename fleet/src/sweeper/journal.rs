@@ -8,6 +8,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow};
 use gpuwarden_bench::workload::Engine;
 use gpuwarden_host::{node, store};
+use gpuwarden_policy::units::Span;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::archive::{Archive, SavedResult, new_id};
@@ -24,6 +26,9 @@ pub struct Request {
     pub due: bool,
     pub retest: bool,
     pub group: Option<usize>,
+    /// For an acceptance test, how long each node is under load first.
+    #[serde(default)]
+    pub burn_in: Option<Span>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -40,6 +45,9 @@ pub struct SweepPlan {
     /// For those that a sweep drained, the code of its finding.
     #[serde(default)]
     pub drained_for: BTreeMap<String, String>,
+    /// The nodes of an acceptance test. They are in the sweep's reservation, drained before or not.
+    #[serde(default)]
+    pub accepted: Vec<String>,
     /// The retested nodes may be undrained at present, inside the sweep's reservation.
     pub is_holding: bool,
     /// The partitions that refused `srun --test-only` at the start, each with Slurm's message.
@@ -126,6 +134,15 @@ impl Journal {
 
     pub fn keep(&self, number: usize, trial: &Trial) -> Result<()> {
         store::write(&self.path(trial.round, number), FORMAT, trial)
+    }
+
+    /// A node's burn-in so far.
+    pub fn part<T: DeserializeOwned>(&self, node: &str) -> Option<T> {
+        store::read(&self.folder.join(format!("node-{node}.json")), FORMAT).ok()?
+    }
+
+    pub fn keep_part(&self, node: &str, part: &impl Serialize) -> Result<()> {
+        store::write(&self.folder.join(format!("node-{node}.json")), FORMAT, part)
     }
 
     /// Deletes the failed trials, so that a resumed sweep measures them again: the nodes may have

@@ -39,21 +39,29 @@ fn lend(config: &Config, node: &str, loan: Loan) -> Result<()> {
 }
 
 pub fn hold(config: &Config, journal: &mut Journal) -> Result<()> {
+    // A killed acceptance test keeps its reservation, and the drains that it has lifted.
+    let (programs, name) = (programs(config), reservation(journal));
+    let is_reserved = journal.head.is_holding && reserved_nodes(&programs, &name)?.is_some();
     // An administrator may have taken a node over, or returned it, since the sweep began.
     let cluster = slurm(config, "").cluster()?;
+    let is_acceptance = journal.head.request.burn_in.is_some();
     let is_as_it_was = |node: &String, reason: &mut String| {
-        cluster
-            .get(node)
-            .is_some_and(|state| state.has_reason(reason) && state.hands_off().is_none())
+        cluster.get(node).is_some_and(|state| match is_acceptance {
+            true if is_reserved && !state.is_drained() => true,
+            true => state.has_reason(reason) && state.hands_off_in_reservation().is_none(),
+            false => state.has_reason(reason) && state.hands_off().is_none(),
+        })
     };
     journal.head.drained.retain(is_as_it_was);
-    if journal.head.drained.is_empty() {
+    let nodes = hostlist::fold(journal.head.drained.keys().chain(&journal.head.accepted));
+    if nodes.is_empty() {
         return Ok(());
     }
     journal.head.is_holding = true;
     journal.save()?;
-    let nodes = hostlist::fold(journal.head.drained.keys());
-    Commands(&programs(config)).reserve_for_maintenance(&reservation(journal), &nodes)?;
+    if !is_reserved {
+        Commands(&programs).reserve_for_maintenance(&name, &nodes)?;
+    }
     journal
         .head
         .drained

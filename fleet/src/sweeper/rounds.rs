@@ -14,12 +14,12 @@ use super::task_report::{self, TaskReport};
 use crate::jobs::{Outcome, is_interrupted};
 use crate::sweep::{DISTURBED, MIXED, NEVER_STARTED, Planned, Trial};
 
-/// Runs at most `parallel` jobs at a time. Two never share a node, or the second could use up its
+/// Runs at most `parallel` jobs at a time, each of which names its nodes. Two never share a node, or the second could use up its
 /// wait in the queue. Each result goes to `arrived` as it comes.
-pub fn run<T: Send>(
-    mut queue: Vec<(usize, &Planned)>,
+pub fn run<J: AsRef<[String]> + Sync, T: Send>(
+    mut queue: Vec<(usize, &J)>,
     parallel: usize,
-    work: impl Fn(usize, &Planned) -> Result<T> + Sync,
+    work: impl Fn(usize, &J) -> Result<T> + Sync,
     mut arrived: impl FnMut(usize, T) -> Result<()>,
 ) -> Result<()> {
     let (sender, results) = mpsc::channel();
@@ -30,10 +30,10 @@ pub fn run<T: Send>(
                 let must_wait = running >= parallel
                     || outcome.is_err()
                     || is_interrupted()
-                    || job.nodes.iter().any(|node| busy.contains(node));
+                    || job.as_ref().iter().any(|node| busy.contains(node));
                 if !must_wait {
                     let (sender, work) = (sender.clone(), &work);
-                    busy.extend(&job.nodes);
+                    busy.extend(job.as_ref());
                     running += 1;
                     scope.spawn(move || _ = sender.send((number, job, work(number, job))));
                 }
@@ -43,7 +43,7 @@ pub fn run<T: Send>(
                 return outcome;
             }
             let (number, job, result) = results.recv()?;
-            job.nodes.iter().for_each(|node| _ = busy.remove(node));
+            job.as_ref().iter().for_each(|node| _ = busy.remove(node));
             running -= 1;
             // A job that we cancelled says nothing of its nodes.
             if !is_interrupted() {

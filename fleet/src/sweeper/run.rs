@@ -38,7 +38,7 @@ impl Sweeper<'_> {
 
     /// What the partitions are chosen for: the sweep's largest and longest job.
     pub fn need(&self, request: &Request) -> JobSize {
-        let with_checks = request.due || request.retest;
+        let with_checks = request.due || request.retest || request.burn_in.is_some();
         self.settings.need(request.group.unwrap_or(2), with_checks)
     }
 
@@ -85,7 +85,8 @@ impl Sweeper<'_> {
                     .get_or_insert("Slurm no longer lists it".into());
                 continue;
             };
-            participant.obstacle = node.obstacle(is_lent || scope.reservation.is_some());
+            let is_reserved = is_lent || head.accepted.contains(&participant.name);
+            participant.obstacle = node.obstacle(is_reserved || scope.reservation.is_some());
             // Retested nodes count as busy, so that their partners are first paired with each other.
             participant.is_idle = node.state.is_free() && !is_lent;
         }

@@ -7,13 +7,17 @@ use gpuwarden_checks::bundle::Bundle;
 use gpuwarden_checks::checker::Checker;
 use gpuwarden_host::{record, trust};
 use gpuwarden_policy::finding::{Finding, Verdict};
+use gpuwarden_policy::summary::Action;
 
+use super::on_nodes::OnNodes;
 use super::{Global, Here, Report};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     here: Here,
+    #[command(flatten)]
+    on_nodes: OnNodes,
     /// The file to write, or a folder for it [default: gpuwarden-NODE-TIME.tar.gz]
     #[arg(short, long, value_name = "FILE.tar.gz")]
     output: Option<PathBuf>,
@@ -23,6 +27,19 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
+    if args.on_nodes.nodes.is_some() {
+        let folder = args.output.as_deref().unwrap_or(".".as_ref());
+        ensure!(
+            folder.is_dir(),
+            "with --nodes, -o names a folder, and {} is none",
+            folder.display()
+        );
+        let bug_report = !args.no_bug_report;
+        let outcome = args
+            .on_nodes
+            .run_with_files(Action::Bundle { bug_report }, folder, global);
+        return outcome.expect("nodes were named");
+    }
     ensure!(
         trust::is_root(),
         "bundle needs root, to read the kernel log and the serials"
@@ -61,14 +78,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     report.remark("summary", &bundle.summary, Some(bundle.summary.clone()))?;
     let finding = |verdict, code, message: String| Finding::new("bundle", verdict, code, message);
     for gap in &bundle.gaps {
-        let gap = finding(
-            Verdict::Warn,
-            "incomplete",
-            format!("the bundle lacks {gap}"),
-        );
-        report.add(
-            gap.advise("Send it all the same, and take another after the node has rebooted."),
-        )?;
+        report.add(incomplete(gap))?;
     }
     report.add(finding(
         Verdict::Pass,
@@ -77,4 +87,14 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     ))?;
     report.remark("saved", &path, None)?;
     report.finish()
+}
+
+pub(super) fn incomplete(gap: &str) -> Finding {
+    Finding::new(
+        "bundle",
+        Verdict::Warn,
+        "incomplete",
+        format!("the bundle lacks {gap}"),
+    )
+    .advise("Send it all the same, and take another after the node has rebooted.")
 }

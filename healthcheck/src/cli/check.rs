@@ -9,8 +9,10 @@ use gpuwarden_host::{record, trust};
 use gpuwarden_policy::config::Config;
 use gpuwarden_policy::finding::{Check, Finding, Verdict};
 use gpuwarden_policy::record::{Decision, Input, Origin};
+use gpuwarden_policy::summary::Action;
 use gpuwarden_policy::units::Span;
 
+use super::on_nodes::OnNodes;
 use super::{Global, Report};
 
 #[derive(clap::Args)]
@@ -24,20 +26,41 @@ pub struct Args {
     /// Run all the checks, and drain the node if it fails, as the health check would (drain.dry_run still holds)
     #[arg(long)]
     apply: bool,
+    #[command(flatten)]
+    on_nodes: OnNodes,
 }
 
 pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
+    let (checks, passive, apply) = (args.checks.clone(), args.passive, args.apply);
+    let elsewhere = args.on_nodes.run(
+        Action::Check {
+            checks,
+            passive,
+            apply,
+        },
+        global,
+    );
+    elsewhere.unwrap_or_else(|| here(&args.checks, passive, apply, global))
+}
+
+/// With no `checks`, it runs those of the config.
+pub(super) fn here(
+    checks: &[Check],
+    is_passive: bool,
+    apply: bool,
+    global: &Global,
+) -> Result<Verdict> {
     let node = global.own_name()?;
     let mut config = global.config_for(&node)?;
     ensure!(
         trust::is_root(),
         "check needs root, to read the kernel log and to keep jobs off the GPUs while it measures"
     );
-    if !args.checks.is_empty() {
-        config.settings.checks = Some(args.checks.clone());
+    if !checks.is_empty() {
+        config.settings.checks = Some(checks.to_vec());
     }
-    let checker = Checker::new(&config, &node);
-    let mode = match (args.apply, &global.config) {
+    let checker = global.checker(&config, &node);
+    let mode = match (apply, &global.config) {
         (true, _) => Mode::Apply,
         (false, None) => Mode::Look,
         (false, Some(_)) => Mode::TryConfig,
@@ -46,9 +69,9 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
         mut findings,
         mut decision,
         record,
-    } = passive(&checker, args.apply)?;
+    } = passive(&checker, apply)?;
     let mut report = Report::new(global.format);
-    for check in schedule::all(&checker).iter().filter(|_| !args.passive) {
+    for check in schedule::all(&checker).iter().filter(|_| !is_passive) {
         let checked = check.run(mode);
         findings.push(checked.finding);
         checked
@@ -57,37 +80,39 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
             .try_for_each(|run| report.add_run(run, None))?;
         decision = weightier(decision, checked.decision);
     }
-    if !args.apply {
+    if !apply {
         let mut counted = findings.clone();
         counted.retain(|finding| !schedule::is_only_reported(&config, finding));
         // The active checks have just been measured again, so only the record's other faults count.
         let mut record = record;
         record
             .faults
-            .retain(|fault| fault.origin != Origin::Active || args.passive);
+            .retain(|fault| fault.origin != Origin::Active || is_passive);
         decision = checker
             .target(true)
             .preview(record, Input::Confirmed(Origin::Passive, counted));
     }
-    findings.extend(unused(args, &config, &findings));
+    findings.extend(unused(checks, &config, &findings));
     let has_failed = Verdict::of(&findings) == Verdict::Fail;
     findings.sort_by_key(|f| Check::ALL.iter().position(|check| check.name() == f.check));
     findings
         .into_iter()
         .try_for_each(|finding| report.add(finding))?;
     let line = match &decision {
-        Decision::None if args.apply && has_failed => Some(
+        Decision::None if apply && has_failed => Some(
             "not drained yet: the failure must last longer, and the health check looks again"
                 .to_owned(),
         ),
         Decision::None => None,
-        Decision::Drain { reason, .. } if !args.apply => {
-            Some(format!("--apply would drain: {reason}"))
-        }
+        Decision::Drain { reason, .. } if !apply => Some(format!("--apply would drain: {reason}")),
         decision => Some(decision.to_string()),
     };
-    report.remark("applied", &args.apply, None)?;
-    report.remark("decision", &decision, line)?;
+    report.remark("applied", &apply, None)?;
+    report.remark("decision", &decision, None)?;
+    line.map(|line| report.conclude(line)).transpose()?;
+    if apply || !is_passive {
+        global.publish();
+    }
     report.finish()
 }
 
@@ -131,11 +156,11 @@ fn weightier(earlier: Decision, later: Decision) -> Decision {
 
 /// Skips for the checks that had nothing to look at. They appear only for a check that was named,
 /// or if there is no other finding.
-fn unused(args: &Args, config: &Config, findings: &[Finding]) -> Vec<Finding> {
+fn unused(checks: &[Check], config: &Config, findings: &[Finding]) -> Vec<Finding> {
     let skip =
         |check: &Check, code, message| Finding::new(check.name(), Verdict::Skip, code, message);
     let is_silent = |check: &&Check| !findings.iter().any(|f| f.check == check.name());
-    let silent = args.checks.iter().filter(is_silent);
+    let silent = checks.iter().filter(is_silent);
     let silent = silent.map(|c| {
         skip(
             c,

@@ -8,18 +8,21 @@ use gpuwarden_policy::record::Event;
 use gpuwarden_policy::text::timestamp;
 use gpuwarden_policy::units::Span;
 
+use super::fleet_status::Fleet;
 use super::{Global, Here, Report};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     here: Here,
+    #[command(flatten)]
+    pub(super) fleet: Fleet,
     /// Only the events of the GPU whose UUID begins with this
-    #[arg(long, value_name = "UUID")]
+    #[arg(long, value_name = "UUID", conflicts_with_all = ["all", "nodes", "partition"])]
     gpu: Option<String>,
-    /// Only the events of the last TIME, like 12h or 7d
+    /// Only the events of the last TIME, like 12h or 7d [default with --all: 30d]
     #[arg(long, value_name = "TIME")]
-    since: Option<Span>,
+    pub(super) since: Option<Span>,
 }
 
 pub fn run(args: &Args, global: &Global) -> Result<Verdict> {

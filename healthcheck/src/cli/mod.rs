@@ -1,5 +1,6 @@
 //! The `gpuwarden` command: a file for each subcommand.
 
+mod accept;
 mod bench;
 mod bundle;
 mod calibrate;
@@ -7,6 +8,8 @@ mod check;
 mod configuration;
 mod detect;
 mod doctor;
+mod fleet_history;
+mod fleet_status;
 mod history;
 mod import;
 mod init;
@@ -16,9 +19,12 @@ mod kernel_log;
 mod leases;
 mod machines;
 mod metrics;
+mod note;
+mod on_nodes;
 mod preflight;
 mod repair;
 mod report;
+mod requested;
 mod restore;
 mod snooze;
 mod status;
@@ -32,17 +38,21 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand, ValueEnum};
+use gpuwarden_checks::checker::Checker;
+use gpuwarden_checks::publish::Publisher;
+use gpuwarden_checks::published;
 use gpuwarden_fleet::SECTIONS;
 use gpuwarden_host::{config, node};
 use gpuwarden_policy::config::Config;
 use gpuwarden_policy::finding::{Finding, Verdict};
 use report::Report;
 pub(crate) use report::print;
+pub(crate) use requested::serve as serve_request;
 
 const EXIT_CODES: &str =
     "Exit codes: 0 pass or skip, 1 warn, 2 fail (the node is at fault), 3 error (could not tell).";
 
-const ONLY_FOR_REPORT: &str = "that format is for `report`; use text or json";
+const ONLY_FOR_REPORT: &str = "that format is for `report`, and csv also for `status --all` and `history --all`; use text or json";
 
 /// Keeps the GPU nodes of a Slurm cluster honest.
 #[derive(Parser)]
@@ -63,6 +73,9 @@ struct Global {
     /// How to print the result
     #[arg(long, global = true, value_enum, ignore_case = true, default_value_t)]
     format: Format,
+    /// The command runs in a job of gpuwarden's, which holds the whole node.
+    #[arg(skip)]
+    is_in_own_job: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
@@ -76,13 +89,13 @@ enum Format {
     Influx,
     /// A web page (the default for `report`)
     Html,
-    /// For `report`
+    /// For `report`, `status --all` and `history --all`
     Csv,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    /// Check this node now, and print the findings
+    /// Check this node or others now, and print the findings
     #[command(after_help = EXIT_CODES)]
     Check(check::Args),
     /// Measure NCCL bandwidth or train a small model, here or on the nodes of an srun
@@ -99,6 +112,9 @@ enum Command {
     /// Find the slow node, rail or switch, by testing the nodes in pairs
     #[command(after_help = EXIT_CODES)]
     Sweep(sweep::Args),
+    /// Burn in new or repaired nodes inside a reservation, and write a report with their serials
+    #[command(after_help = EXIT_CODES)]
+    Accept(accept::Args),
     /// Learn bandwidth limits from saved sweeps, and print them as config
     #[command(after_help = EXIT_CODES)]
     Calibrate(calibrate::Args),
@@ -119,7 +135,7 @@ enum Command {
         after_help = "Exit codes: 0 no problem, 1 warn, 2 fail (something cannot work), 3 error (could not tell)."
     )]
     Doctor,
-    /// Write saved results or logs of nccl-tests as a web page, CSV or JSON
+    /// Write saved results, logs of nccl-tests or the fleet's health as a web page
     #[command(after_help = EXIT_CODES)]
     Report(write_report::Args),
     /// List the machine profiles, or show one
@@ -130,10 +146,10 @@ enum Command {
     /// Turn another tool's config into ours
     #[command(subcommand)]
     Import(import::Command),
-    /// Show whether and why this node is drained, its last results, and its leases
+    /// Show whether and why this node is drained, or with --all what is wrong in the fleet
     #[command(after_help = EXIT_CODES)]
-    Status(Here),
-    /// Show this node's faults, drains, repairs and returns, oldest first
+    Status(status::Args),
+    /// Show this node's faults, drains, repairs and returns, or with --all the fleet's
     History(history::Args),
     /// Check this node again, and return it to service if gpuwarden drained it and it passes
     #[command(after_help = EXIT_CODES)]
@@ -146,8 +162,10 @@ enum Command {
     /// Write what a vendor's ticket needs about this node, and print a summary to paste
     #[command(after_help = "Exit codes: 0, 1 if a part could not be collected, 3 error.")]
     Bundle(bundle::Args),
-    /// Keep a check from warning or draining for a time, on this node
+    /// Keep a check from warning or draining for a time
     Snooze(snooze::Args),
+    /// Attach a ticket number or a remark to a node
+    Note(note::Args),
     /// Print this node's metrics for Prometheus, or with --format influx for Telegraf
     Metrics(metrics::Args),
     /// Undo the settings of jobs that are gone
@@ -157,7 +175,7 @@ enum Command {
 
 // Administrators may name a node, as they do for scontrol. The hidden argument accepts that, so
 // that the error can say where to run the command.
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 struct Here {
     #[arg(hide = true)]
     node: Option<String>,
@@ -168,7 +186,7 @@ impl Here {
         let named = self.node.as_deref().unwrap_or(own_name);
         ensure!(
             named == own_name,
-            "{command} is for the node that it runs on, here {own_name}; run `ssh {named} gpuwarden {command}`"
+            "{command} is for the node that it runs on, here {own_name}; run `gpuwarden {command} --nodes {named}`"
         );
         Ok(())
     }
@@ -190,6 +208,24 @@ impl Global {
         let host = node::name();
         let paths = self.config_for(&host)?.settings.paths;
         Ok(gpuwarden_setup::examine::slurm::alias(&host, &paths).unwrap_or(host))
+    }
+
+    fn checker<'a>(&self, config: &'a Config, node: &str) -> Checker<'a> {
+        Checker {
+            is_in_own_job: self.is_in_own_job,
+            ..Checker::new(config, node)
+        }
+    }
+
+    /// Publishes what a command has changed. A run with `--config` only tries something out.
+    fn publish(&self) {
+        let own = self
+            .own_name()
+            .and_then(|node| Ok((self.config_for(&node)?, node)));
+        // The first summary is left to the health check, which may not be set up yet.
+        if let (Ok((config, node)), None, Some(_)) = (own, &self.config, published::read()) {
+            Publisher::new(&Checker::new(&config, &node)).publish();
+        }
     }
 
     fn config(&self) -> Result<Config> {
@@ -220,6 +256,12 @@ pub fn main() -> ExitCode {
             );
         }
         Command::Report(args) => write_report::run(args, &global),
+        Command::Status(args) if args.fleet.is_wanted() && global.format != Format::Html => {
+            fleet_status::run(&args.fleet, &global)
+        }
+        Command::History(args) if args.fleet.is_wanted() && global.format != Format::Html => {
+            fleet_history::run(&args.fleet, args.since, &global)
+        }
         _ if matches!(global.format, Format::Html | Format::Csv) => {
             return give_up(Format::Text, "usage", ONLY_FOR_REPORT);
         }
@@ -228,6 +270,8 @@ pub fn main() -> ExitCode {
         Command::Repair(args) => repair::run(args, &global),
         Command::Bundle(args) => bundle::run(args, &global),
         Command::Snooze(args) => snooze::run(args, &global),
+        Command::Note(args) => note::run(args, &global),
+        Command::Accept(args) => accept::run(args, &global),
         Command::Check(args) => check::run(args, &global),
         Command::Bench(args) => bench::run(args, &global),
         Command::Preflight(args) => preflight::run(args, &global),
@@ -242,12 +286,16 @@ pub fn main() -> ExitCode {
         Command::Machines(args) => machines::run(args, &global),
         Command::Config(command) => configuration::run(command, &global),
         Command::Import(command) => import::run(command, &global),
-        Command::Status(here) => status::run(here, &global),
+        Command::Status(args) => status::run(&args.here, &global),
         Command::Restore(args) => restore::run(args, &global),
     };
+    exit_with(outcome, global.format)
+}
+
+fn exit_with(outcome: Result<Verdict>, format: Format) -> ExitCode {
     match outcome {
         Ok(verdict) => verdict.exit_code().into(),
-        Err(error) => give_up(global.format, "cannot-run", &format!("{error:#}")),
+        Err(error) => give_up(format, "cannot-run", &format!("{error:#}")),
     }
 }
 

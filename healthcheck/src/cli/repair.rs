@@ -7,27 +7,40 @@ use gpuwarden_host::{node, record, trust};
 use gpuwarden_policy::config::{RepairSettings, RepairStep};
 use gpuwarden_policy::finding::{Finding, Verdict};
 use gpuwarden_policy::record::{Plan, Record, Stage};
+use gpuwarden_policy::summary::Action;
 use serde_json::json;
 
+use super::on_nodes::OnNodes;
 use super::{Global, Here, Report};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     here: Here,
+    #[command(flatten)]
+    on_nodes: OnNodes,
     /// Take the step now, then retest the node and return it if it passes
     #[arg(long)]
     apply: bool,
 }
 
 pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
-    ensure!(trust::is_root(), "repair needs root");
+    let apply = args.apply;
+    args.on_nodes
+        .run(Action::Repair { apply }, global)
+        .unwrap_or_else(|| {
+            ensure!(trust::is_root(), "repair needs root");
+            args.here.require(&global.own_name()?, "repair")?;
+            here(apply, global)
+        })
+}
+
+pub(super) fn here(apply: bool, global: &Global) -> Result<Verdict> {
     let node = global.own_name()?;
-    args.here.require(&node, "repair")?;
     let config = global.config_for(&node)?;
-    let checker = Checker::new(&config, &node);
+    let checker = global.checker(&config, &node);
     let mut report = Report::new(global.format);
-    if args.apply {
+    if apply {
         let settings = &config.settings;
         ensure!(
             !settings.repair.actions.is_empty(),
@@ -41,6 +54,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
             repair::lock()?.context("a repair is at work already; see `gpuwarden status`")?;
         leases::end_stale()?;
         repair::run(&checker, true, &mut |line| _ = report.line(line))?;
+        global.publish();
     }
     let (record, state) = checker.target(true).refreshed(record::read().record);
     let state = state?.with_context(|| format!("Slurm lists no node {node} in any partition"))?;
@@ -81,7 +95,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     report.remark("next", &next, None)?;
     report.remark("stage", &record.stage(), None)?;
     report.remark("attempts", &attempts, None)?;
-    report.remark("applied", &args.apply, None)?;
+    report.remark("applied", &apply, None)?;
     report.finish()
 }
 

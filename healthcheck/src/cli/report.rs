@@ -89,6 +89,20 @@ impl Report {
         print(|out| out.write_all(text.as_bytes()))
     }
 
+    /// A finding about the nodes of a hostlist, which comes first in text and is never cut short.
+    pub fn add_for_nodes(&mut self, hostlist: &str, mut finding: Finding) -> Result<()> {
+        match self.format {
+            Format::Json => finding.node = Some(hostlist.to_owned()),
+            _ => {
+                (finding.subject, finding.node) = (
+                    format!("{hostlist}: {}", finding.subject).trim().to_owned(),
+                    None,
+                )
+            }
+        }
+        self.add(finding)
+    }
+
     pub fn add_run(&mut self, run: &Run, file: Option<&str>) -> Result<()> {
         #[derive(Serialize)]
         struct Entry<'a> {
@@ -136,6 +150,11 @@ impl Report {
             Some(line) => print(|out| writeln!(out, "{line}")),
             None => Ok(()),
         }
+    }
+
+    /// What came of the command, in a few words. JSON has it as `outcome`.
+    pub fn conclude(&mut self, outcome: String) -> Result<()> {
+        self.remark("outcome", &outcome.clone(), Some(outcome))
     }
 
     /// Prints a line, unless the output is JSON.

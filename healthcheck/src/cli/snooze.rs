@@ -1,15 +1,16 @@
 //! `gpuwarden snooze`.
 
 use anyhow::{Result, ensure};
-use gpuwarden_host::record::{Locked, Target};
-use gpuwarden_host::slurm::Slurm;
-use gpuwarden_host::{config, log, node, trust};
+use gpuwarden_host::record::Locked;
+use gpuwarden_host::{log, node, trust};
 use gpuwarden_policy::config::Selector;
 use gpuwarden_policy::finding::{Finding, Verdict};
 use gpuwarden_policy::record::{Input, Record, Snooze};
+use gpuwarden_policy::summary::Action;
 use gpuwarden_policy::text::{counted, one_line, timestamp};
 use gpuwarden_policy::units::Span;
 
+use super::on_nodes::OnNodes;
 use super::{Global, Report};
 
 #[derive(clap::Args)]
@@ -31,36 +32,45 @@ pub struct Args {
     /// End the snooze now
     #[arg(long, conflicts_with_all = ["time", "note"])]
     cancel: bool,
+    #[command(flatten)]
+    on_nodes: OnNodes,
 }
 
 pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
-    ensure!(trust::is_root(), "snooze needs root");
-    let (mut locked, now, what) = (Locked::take()?, node::now(), &args.what);
-    let until = now + args.time.map_or(0, |time| time.0.as_secs());
-    let before = locked.state.record.clone();
-    ensure!(
-        until > now
-            || before
-                .snoozes
-                .iter()
-                .any(|snooze| snooze.what == *what && now < snooze.until),
-        "{what} is not snoozed; `gpuwarden status` shows what is"
-    );
-    let snooze = Snooze {
+    let (what, note) = (args.what.clone(), one_line(&args.note, 200));
+    // A cancellation ends at 0, so that no difference between the hosts' clocks can make it a snooze.
+    let until = args.time.map_or(0, |time| node::now() + time.0.as_secs());
+    let action = Action::Snooze {
         what: what.clone(),
         until,
-        note: one_line(&args.note, 200),
+        note: note.clone(),
     };
-    let settings = config::settings_or_defaults(&node::name());
-    let slurm = Slurm::new(&node::name(), &settings.paths);
-    let target = Target {
-        slurm: &slurm,
-        settings: &settings.drain,
-        is_restored: false,
-        may_act: false,
-    };
-    locked.apply(Input::Snooze(snooze), target);
-    locked.save()?;
+    let elsewhere = args.on_nodes.run(action, global);
+    elsewhere.unwrap_or_else(|| here(Snooze { what, until, note }, false, global))
+}
+
+/// With `is_one_of_many`, it is no error to cancel a snooze that this node does not have.
+pub(super) fn here(snooze: Snooze, is_one_of_many: bool, global: &Global) -> Result<Verdict> {
+    ensure!(trust::is_root(), "snooze needs root");
+    let (locked, now) = (Locked::take()?, node::now());
+    let (what, until, before) = (
+        &snooze.what.clone(),
+        snooze.until,
+        locked.state.record.clone(),
+    );
+    let is_snoozed = before
+        .snoozes
+        .iter()
+        .any(|own| own.what == *what && now < own.until);
+    ensure!(
+        until > now || is_snoozed || is_one_of_many,
+        "{what} is not snoozed; `gpuwarden status` shows what is"
+    );
+    match until > now || is_snoozed {
+        true => locked.note(Input::Snooze(snooze))?,
+        false => drop(locked),
+    }
+    global.publish();
     let finding = |code, message| Finding::new(what.check.name(), Verdict::Pass, code, message);
     let finding = match until > now {
         true => finding(

@@ -1,7 +1,7 @@
 //! `gpuwarden status`: why the node is drained, since when, on what evidence, and what next.
 
 use anyhow::{Result, ensure};
-use gpuwarden_checks::stalled;
+use gpuwarden_checks::{published, stalled};
 use gpuwarden_host::record::Target;
 use gpuwarden_host::slurm::Slurm;
 use gpuwarden_host::{lease, node, record, trust};
@@ -12,14 +12,23 @@ use gpuwarden_policy::record::Record;
 use gpuwarden_policy::text::{ago, counted, timestamp};
 use serde_json::json;
 
+use super::fleet_status::{Fleet, note_json};
 use super::{Global, Here, Report, history, leases};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    pub(super) here: Here,
+    #[command(flatten)]
+    pub(super) fleet: Fleet,
+}
 
 pub fn run(here: &Here, global: &Global) -> Result<Verdict> {
     let name = global.own_name().unwrap_or_else(|_| node::name());
     here.require(&name, "status")?;
     ensure!(
         trust::is_root(),
-        "status needs root, to read /run/gpuwarden"
+        "status needs root, to read /run/gpuwarden; any user may run `gpuwarden status --all`"
     );
     let mut report = Report::new(global.format);
     leases::add(&mut report)?;
@@ -43,6 +52,8 @@ pub fn run(here: &Here, global: &Global) -> Result<Verdict> {
             (Vec::new(), Settings::default())
         }
     };
+    let unpublished = published::read().and_then(|it| it.warning(&settings.status));
+    unpublished.map(|warning| report.add(warning)).transpose()?;
     let slurm = Slurm::new(&name, &settings.paths);
     let target = Target {
         slurm: &slurm,
@@ -104,7 +115,7 @@ impl Status {
                 "not-in-slurm",
                 "is in no partition of Slurm",
             )
-            .advise("Run this on a compute node. `sinfo -R` lists those that are drained."),
+            .advise("Run this on a compute node, or `gpuwarden status --all` for the fleet."),
             Err(error) => Finding::new(
                 "drain",
                 Verdict::Error,
@@ -126,6 +137,16 @@ impl Status {
             ..finding
         })?;
         report.remark("drain", &drain, None)?;
+        let note = self.record.note.as_ref();
+        let line = note.map(|it| {
+            format!(
+                "       Note: {} ({}, {})",
+                it.text,
+                it.by,
+                ago(it.at, self.now)
+            )
+        });
+        report.remark("note", &note.map(note_json), line)?;
         report.remark("stage", &self.record.stage(), None)?;
         report.remark(
             "needs_person",

@@ -75,6 +75,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
         due: args.due,
         retest: args.retest,
         group: args.group.map(usize::from),
+        burn_in: None,
     };
     let sweeper = Sweeper {
         config: &config,

@@ -1,31 +1,43 @@
 //! `gpuwarden undrain`.
 
 use anyhow::{Result, bail, ensure};
-use gpuwarden_checks::checker::Checker;
 use gpuwarden_checks::undrain::{self, Outcome};
 use gpuwarden_host::{record, trust};
 use gpuwarden_policy::finding::{Finding, Verdict};
 use gpuwarden_policy::record::{Decision, Objection};
+use gpuwarden_policy::summary::Action;
 use gpuwarden_policy::text::counted;
 
+use super::on_nodes::OnNodes;
 use super::{Global, Here, Report};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     here: Here,
+    #[command(flatten)]
+    on_nodes: OnNodes,
     /// Go on although no reset or reboot has been seen since a fault that calls for one. This is logged, and the checks must still pass
     #[arg(long)]
     force: bool,
 }
 
 pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
-    ensure!(trust::is_root(), "undrain needs root");
+    let force = args.force;
+    args.on_nodes
+        .run(Action::Undrain { force }, global)
+        .unwrap_or_else(|| {
+            ensure!(trust::is_root(), "undrain needs root");
+            args.here.require(&global.own_name()?, "undrain")?;
+            here(force, global)
+        })
+}
+
+pub(super) fn here(force: bool, global: &Global) -> Result<Verdict> {
     let node = global.own_name()?;
-    args.here.require(&node, "undrain")?;
     let config = global.config_for(&node)?;
     let mut report = Report::new(global.format);
-    let (objection, mut findings) = match undrain::run(&Checker::new(&config, &node), args.force)? {
+    let (objection, mut findings) = match undrain::run(&global.checker(&config, &node), force)? {
         Outcome::Refused(objection, findings) => (objection, findings),
         Outcome::NothingToDo => {
             let message = format!("{node} is not drained");
@@ -41,7 +53,9 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
                 Decision::None => format!("{node} was not drained; its open faults are closed"),
                 _ => decision.to_string(),
             };
-            report.remark("decision", &decision, Some(line))?;
+            report.remark("decision", &decision, None)?;
+            report.conclude(line)?;
+            global.publish();
             // The undrain succeeded, so the exit code is 0 even if there were warnings.
             return report.finish_as(Verdict::Pass);
         }
@@ -50,7 +64,8 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     const SNOOZE: &str = "; `gpuwarden snooze` sets a finding aside";
     let why = match objection {
         Objection::FailedSweep => bail!(
-            "a sweep drained it, and no check on one node can clear that; run `gpuwarden sweep --retest --nodes {node}`"
+            "a sweep drained it, and no check on one node can clear that; run `gpuwarden {} --nodes {node}`",
+            global.checker(&config, &node).target(true).refreshed(record::read().record).0.command_to_return()
         ),
         Objection::NotRestored => {
             super::leases::add(&mut report)?;
@@ -73,10 +88,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     findings
         .into_iter()
         .try_for_each(|finding| report.add(finding))?;
-    report.remark(
-        "decision",
-        &Decision::None,
-        Some(format!("not returned, because {why}")),
-    )?;
+    report.remark("decision", &Decision::None, None)?;
+    report.conclude(format!("not returned, because {why}"))?;
     report.finish_as(verdict)
 }

@@ -7,12 +7,18 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use gpuwarden_fleet::archive::Archive;
+use gpuwarden_fleet::history::History;
 use gpuwarden_fleet::report::{LatestResults, Results, document, page, table};
+use gpuwarden_fleet::scheduling::topology;
+use gpuwarden_fleet::status::{Choice, Status};
 use gpuwarden_fleet::stragglers::Stragglers;
 use gpuwarden_fleet::sweep::Sweep;
+use gpuwarden_host::slurm::Commands;
 use gpuwarden_policy::finding::Verdict;
 use gpuwarden_policy::text::one_line;
+use gpuwarden_policy::units::Span;
 
+use super::fleet_status::read_cluster;
 use super::judge::Criteria;
 use super::report::SCHEMA;
 use super::{Format, Global, print};
@@ -26,9 +32,18 @@ pub struct Args {
     /// Write here instead of to standard output; a name that ends in .csv or .json sets the format
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// The report's heading
-    #[arg(long, value_name = "TEXT", default_value = "GPU fleet report")]
-    title: String,
+    /// The report's heading [default: GPU fleet report, or GPU fleet health]
+    #[arg(long, value_name = "TEXT")]
+    title: Option<String>,
+    /// Draw the fleet's state and history from Slurm, instead of saved results.
+    #[arg(long, conflicts_with_all = ["files", "folder", "machine", "collective", "nodes", "env", "min_busbw"])]
+    health: bool,
+    /// With --health: the period, like 7d [default: 30d]
+    #[arg(long, value_name = "TIME", requires = "health")]
+    since: Option<Span>,
+    /// With --health: only the nodes of this partition
+    #[arg(long, short, value_name = "NAME", requires = "health")]
+    partition: Option<String>,
     #[command(flatten)]
     archive: Archive,
     #[command(flatten, next_help_heading = "For logs of nccl-tests")]
@@ -51,28 +66,57 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
     if let Some(output) = output {
         refuse_to_overwrite(output, args)?;
     }
-    let results = if args.files.is_empty() {
-        Results::latest(&args.archive)?
-    } else {
-        Results::of_files(&args.files, &args.criteria.standard(&global.config()?)?)?
-    };
-    let latest = LatestResults::of(&results);
-    let title = one_line(&args.title, 200);
-    let report = match format {
-        Format::Csv => table::render(&latest)?,
-        Format::Json => document::render(&latest, &title, SCHEMA)?,
-        _ => page::render(&latest, &title)?,
+    let (report, verdict, headline) = match args.health {
+        true => of_health(args, format, global)?,
+        false => of_results(args, format, global)?,
     };
     match output {
         None => print(|out| out.write_all(&report))?,
         Some(path) => {
             let name = path.display();
             fs::write(path, report).with_context(|| format!("cannot write {name}"))?;
-            let (verdict, headline) = (latest.verdict, page::headline(&latest));
             print(|out| writeln!(out, "{verdict:5}  {headline}  [{name}]"))?;
         }
     }
-    Ok(latest.verdict)
+    Ok(verdict)
+}
+
+/// A report, its verdict and its headline.
+type Rendered = (Vec<u8>, Verdict, String);
+
+fn of_results(args: &Args, format: Format, global: &Global) -> Result<Rendered> {
+    let results = if args.files.is_empty() {
+        Results::latest(&args.archive)?
+    } else {
+        Results::of_files(&args.files, &args.criteria.standard(&global.config()?)?)?
+    };
+    let latest = LatestResults::of(&results);
+    let title = one_line(args.title.as_deref().unwrap_or("GPU fleet report"), 200);
+    let report = match format {
+        Format::Csv => table::render(&latest)?,
+        Format::Json => document::render(&latest, &title, SCHEMA)?,
+        _ => page::render(&latest, &title)?,
+    };
+    Ok((report, latest.verdict, page::headline(&latest)))
+}
+
+fn of_health(args: &Args, format: Format, global: &Global) -> Result<Rendered> {
+    ensure!(
+        format == Format::Html,
+        "--health writes only a web page; `status --all` and `history --all` give its data as JSON or CSV"
+    );
+    let (cluster, programs) = read_cluster(global)?;
+    let choice = Choice {
+        nodes: None,
+        partition: args.partition.clone(),
+    };
+    let (chosen, slurm) = (choice.of(&cluster.nodes)?, Commands(&programs));
+    let status = Status::of(&cluster.nodes, &chosen, cluster.clock);
+    let history = History::read(slurm, &cluster, &chosen, args.since);
+    let positions = topology::parse(&slurm.topology(None)?)?;
+    let title = one_line(args.title.as_deref().unwrap_or("GPU fleet health"), 200);
+    let report = page::health::render(&status, &history, &positions, &title)?;
+    Ok((report, status.verdict(), status.headline()))
 }
 
 fn refuse_to_overwrite(output: &Path, args: &Args) -> Result<()> {

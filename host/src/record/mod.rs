@@ -20,7 +20,7 @@ pub use storage::storage_findings;
 
 use crate::command::poll;
 use crate::slurm::Slurm;
-use crate::{lock, log, node};
+use crate::{config, lock, log, node};
 
 /// Longer than any run of the passive checks.
 const PATIENCE: Duration = Duration::from_secs(180);
@@ -146,6 +146,19 @@ impl Locked {
 
     pub fn apply(&mut self, input: Input, target: Target) -> Outcome {
         target.carry_out(&mut self.state.record, input, Some(&mut self.files))
+    }
+
+    /// Stores an administrator's snooze or note. That calls nothing, and works with a broken config.
+    pub fn note(mut self, input: Input) -> Result<()> {
+        let settings = config::settings_or_defaults(&node::name());
+        let target = Target {
+            slurm: &Slurm::new(&node::name(), &settings.paths),
+            settings: &settings.drain,
+            is_restored: false,
+            may_act: false,
+        };
+        self.apply(input, target);
+        self.save()
     }
 
     /// The record goes first. A kernel log line may then be counted again, but is never lost.

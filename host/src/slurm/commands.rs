@@ -44,6 +44,12 @@ impl Commands<'_> {
             .run("scontrol", &["--all", "--oneliner", "show", kind])
     }
 
+    /// Every node in full, hidden ones included. `sinfo -N` takes seconds for a few thousand nodes.
+    pub fn show_nodes(self) -> Result<String> {
+        let programs = self.0.clone().with_plain_times();
+        programs.run("scontrol", &["--all", "show", "node"])
+    }
+
     /// Empty without a topology plugin, which some releases call an error.
     pub fn topology(self, name: Option<&str>) -> Result<String> {
         let args = Vec::from_iter(["show", "topology"].into_iter().chain(name));

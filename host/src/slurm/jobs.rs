@@ -128,6 +128,23 @@ impl Commands<'_> {
         self.0.run("sacct", &args)
     }
 
+    /// The same for every user's jobs that ran on `nodes` in the last `seconds`.
+    pub fn accounted_jobs_on(self, nodes: &str, seconds: u64, fields: &str) -> Result<String> {
+        let (nodes, start) = (
+            format!("--nodelist={nodes}"),
+            format!("--starttime=now-{seconds}"),
+        );
+        let mut args = vec![
+            "--allocations",
+            "--allusers",
+            "--duplicates",
+            "--noheader",
+            "--parsable2",
+        ];
+        args.extend([&*nodes, &start, "--format", fields]);
+        self.0.run("sacct", &args)
+    }
+
     /// How to name the job alone to sacctmgr, once accounting has heard of its end. The plain id of
     /// an array or a heterogeneous job would select all of its parts.
     fn name_once_ended(self, id: u32) -> Result<Option<String>> {

@@ -2,6 +2,7 @@
 
 mod commands;
 pub mod conf;
+mod fields;
 mod jobs;
 
 use std::collections::BTreeSet;

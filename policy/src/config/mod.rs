@@ -11,6 +11,7 @@ mod repair;
 mod section;
 mod selector;
 mod source;
+mod status;
 
 use std::collections::BTreeMap;
 
@@ -23,6 +24,7 @@ pub use selector::Selector;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 pub use source::Source;
+pub use status::{NodeField, StatusSettings};
 
 use crate::constraint::PREFLIGHT;
 use crate::finding::Check;
@@ -84,6 +86,7 @@ pub struct Settings {
     pub repair: RepairSettings,
     pub notify: NotifySettings,
     pub bundle: BundleSettings,
+    pub status: StatusSettings,
     #[serde(skip_serializing)]
     bandwidth: IgnoredAny,
     #[serde(skip_serializing)]
@@ -94,6 +97,8 @@ pub struct Settings {
     sweep: IgnoredAny,
     #[serde(skip_serializing)]
     stragglers: IgnoredAny,
+    #[serde(skip_serializing)]
+    accept: IgnoredAny,
     #[serde(skip_serializing)]
     gpu: IgnoredAny,
     #[serde(skip_serializing)]

@@ -6,6 +6,7 @@ use super::Point;
 use crate::config::{DrainSettings, RepairSettings};
 use crate::finding::{Finding, Verdict};
 use crate::record::{Decision, Latest, Record, Stage};
+use crate::summary::{COMPARED, Published};
 
 /// The metrics of the node's health record. `stalled` holds a warning for each stalled check.
 pub fn of_record(
@@ -24,6 +25,14 @@ pub fn of_record(
     points.extend(open_faults(record));
     points.push(drain(record, settings, now));
     points.extend(repairs(record, (settings, repair), now));
+    points.extend(record.note.iter().map(|note| {
+        let point = Point::new("note").label("text", &note.text);
+        point.field(
+            "timestamp_seconds",
+            "When the node's note was written.",
+            note.at as f64,
+        )
+    }));
     let snoozes = record.snoozes.iter().filter(|snooze| now < snooze.until);
     points.extend(snoozes.map(|snooze| {
         let point = Point::new("snooze").label("what", &snooze.what);
@@ -221,5 +230,36 @@ pub fn of_leases(leases: &[Vec<String>]) -> Vec<Point> {
     });
     let help = "The jobs that have changed the node's settings.";
     each.chain([Point::new("leases").field("open", help, leases.len() as f64)])
+        .collect()
+}
+
+/// What the node last published of itself.
+pub fn of_summary(published: &Published) -> Vec<Point> {
+    let version = |(key, _): &(&str, &str)| {
+        let point = Point::new("version")
+            .label("kind", &published.kind)
+            .label("part", key);
+        let help = "A version or setting that nodes of one kind should have in common.";
+        Some(
+            point
+                .label("version", published.has.get(*key)?)
+                .field("info", help, 1.0),
+        )
+    };
+    let summary = Point::new("summary")
+        .field(
+            "published_timestamp_seconds",
+            "When the node last published its summary in Slurm.",
+            published.times.last().map(|at| *at as f64),
+        )
+        .field(
+            "blocked",
+            "1 while the site uses the field for the summary, or slurmctld does not take it.",
+            f64::from(published.obstacle.is_some()),
+        );
+    COMPARED
+        .iter()
+        .filter_map(version)
+        .chain([summary])
         .collect()
 }

@@ -4,7 +4,7 @@ mod formats;
 mod health;
 
 pub use formats::{influx, prometheus};
-pub use health::{of_leases, of_record};
+pub use health::{of_leases, of_record, of_summary};
 use serde::Serialize;
 
 use crate::text::one_line;

@@ -1,7 +1,7 @@
 //! What an administrator is told about a node's state in Slurm, and what to do next.
 
 use super::undrain::AutoUndrain;
-use super::{Record, Stage};
+use super::{Record, Stage, reason};
 use crate::config::DrainSettings;
 use crate::finding::{Finding, Remedy, Verdict};
 use crate::node_state::NodeState;
@@ -46,14 +46,19 @@ impl Record {
         }
     }
 
+    pub fn command_to_return(&self) -> &'static str {
+        let reason = self.drain.as_ref().map(|drain| &*drain.reason);
+        match reason.filter(|reason| reason::is_from_sweep(reason)) {
+            _ if !self.has_failed_sweep() => "undrain",
+            Some(reason) => reason::command_to_return(reason),
+            None => "sweep --retest",
+        }
+    }
+
     fn step_for_person(&self) -> String {
         let bundles = self.bundles().join(" and ");
         let bundle = (!bundles.is_empty()).then(|| format!(" For a ticket, send {bundles}."));
-        let command = if self.has_failed_sweep() {
-            "sweep --retest"
-        } else {
-            "undrain"
-        };
+        let command = self.command_to_return();
         format!(
             "Put the fault right, then run `gpuwarden {command}`.{}",
             bundle.unwrap_or_default()
@@ -69,8 +74,10 @@ impl Record {
                 ),
             };
         } else if self.has_failed_sweep() {
-            return "It failed a sweep. Put the fault right, then run `gpuwarden sweep --retest`."
-                .into();
+            let command = self.command_to_return();
+            return format!(
+                "It failed a sweep. Put the fault right, then run `gpuwarden {command}`."
+            );
         }
         // Any other fault is gone when its check passes, whatever has put it right.
         let remedy = match self

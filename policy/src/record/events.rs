@@ -53,6 +53,8 @@ pub enum EventKind {
     Handover,
     /// A fault hit a job, or a job was kept off the node because of one.
     Job,
+    /// An administrator attached a note, or removed one.
+    Note,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -80,6 +82,7 @@ impl EventKind {
             EventKind::RepairFailed => "repair-failed",
             EventKind::Handover => "handover",
             EventKind::Job => "job",
+            EventKind::Note => "note",
         }
     }
 }

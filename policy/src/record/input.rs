@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::events::{Event, EventKind};
 use super::fault::{Fault, Origin, Sighting};
+use super::note::Note;
 use super::repair::Turn;
 use super::retest::Loan;
 use super::snooze::Snooze;
@@ -56,6 +57,7 @@ pub enum Input {
     },
     /// One that ends by now cancels an earlier one.
     Snooze(Snooze),
+    Note(Note),
     /// `gpuwarden undrain`, with the findings of the checks that it ran.
     Undrain {
         findings: Vec<Finding>,
@@ -192,6 +194,7 @@ impl Record {
             Input::Loan(loan) => self.loan = Some(loan),
             Input::Retest { reason, since } => self.adopt(&reason, since.min(now), None),
             Input::Snooze(snooze) => self.take_snooze(snooze, now),
+            Input::Note(note) => self.take_note(note),
             Input::Undrain { findings, force } => self.take_undrain(&findings, force, context),
             Input::Repair(turn) => self.take_turn(turn, context),
             Input::Notified(number) => self.outbox.waiting.retain(|it| it.number != number),

@@ -12,6 +12,7 @@ mod events;
 mod fault;
 mod follow;
 mod input;
+mod note;
 mod outbox;
 pub mod reason;
 mod repair;
@@ -31,6 +32,7 @@ pub use decision::{Decision, Work};
 pub use events::{Event, EventKind};
 pub use fault::{Fault, Origin};
 pub use input::{Input, PassiveRun};
+pub use note::{LONGEST_NOTE, Note};
 pub use outbox::{Notification, NotificationKind, Outbox};
 pub use repair::{Attempt, Facts, Outcome, Plan, Repairs, Turn};
 pub use results::{Latest, Stall};
@@ -78,6 +80,9 @@ pub struct Record {
     /// When we drained the node and why, oldest first.
     pub drains: Vec<(u64, String)>,
     pub snoozes: Vec<Snooze>,
+    /// It lasts until the node returns to service.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<Note>,
     /// The active checks' last results, by [`Finding::source`](crate::finding::Finding::source).
     pub active: BTreeMap<String, Latest>,
     /// The passive checks' last results. They change with every run, so they are stored in /run.
@@ -135,9 +140,10 @@ struct DrainRequest {
     faults: Vec<fault::Key>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Stage {
+    #[default]
     InService,
     /// It has an open fault, which is not confirmed yet or whose drain has to wait.
     Suspect,

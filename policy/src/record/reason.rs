@@ -6,6 +6,7 @@
 use super::fault::{Fault, Origin};
 use crate::finding::Check;
 use crate::node_state::REASON_PREFIX;
+use crate::repair_mark::fault_name;
 use crate::text::one_line;
 
 const SWEEP_MARK: &str = "sweep:";
@@ -44,8 +45,26 @@ pub fn is_from_sweep(reason: &str) -> bool {
     reason.starts_with(&format!("{REASON_PREFIX} {SWEEP_MARK}"))
 }
 
+/// The code of a sweep's reason for a node that failed its burn-in. Only another burn-in clears it.
+pub const BURN_IN: &str = "burn-in";
+
+/// The command that tests a node which is drained with this reason, and returns it.
+pub fn command_to_return(reason: &str) -> &'static str {
+    match sweep_code(reason, &[BURN_IN]) {
+        Some(_) => "accept --apply",
+        None if is_from_sweep(reason) => "sweep --retest",
+        None => "undrain",
+    }
+}
+
 /// The first word in brackets that is one of `codes`, in a sweep's reason.
 pub fn sweep_code<'a>(reason: &str, codes: &[&'a str]) -> Option<&'a str> {
     let is_named = |code: &&str| is_from_sweep(reason) && reason.contains(&format!(" [{code}]"));
     codes.iter().copied().find(is_named)
+}
+
+/// `sweep:CODE`, for a sweep's reason.
+pub fn fault_of_sweep(reason: &str) -> Option<String> {
+    let (_, end) = reason.rsplit_once(" [").filter(|_| is_from_sweep(reason))?;
+    Some(fault_name("sweep", end.split_once(']')?.0))
 }

@@ -17,8 +17,9 @@ pub enum Loan {
 impl Loan {
     pub(super) fn actions(self, state: &NodeState) -> Vec<Action> {
         let action = match self {
-            Loan::Begin(reason) => (state.has_reason(&reason) && state.hands_off().is_none())
-                .then_some(Action::Undrain),
+            Loan::Begin(reason) => (state.has_reason(&reason)
+                && state.hands_off_in_reservation().is_none())
+            .then_some(Action::Undrain),
             Loan::End(reason) => state
                 .reason_to_drain_again(&reason)
                 .map(|reason| Action::Drain {

@@ -210,6 +210,7 @@ impl Record {
     /// The node is in service again. That closes the faults that its reason told of.
     pub(super) fn note_return(&mut self, how: &str, now: u64) {
         let finding = self.main_finding();
+        self.note = None;
         // One incident leaves several faults on a GPU, not all in the same run.
         let shown = self.open_faults().filter(|fault| fault.is_shown);
         let shown_gpus: Vec<String> = shown

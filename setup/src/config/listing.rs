@@ -91,6 +91,7 @@ fn defaults(config: &Config, written: &Table) -> Result<Table> {
     }
     add_defaults::<sweep::Settings>(&mut table)?;
     add_defaults::<stragglers::Settings>(&mut table)?;
+    add_defaults::<gpuwarden_checks::burn_in::Settings>(&mut table)?;
     add_defaults::<gpu::Settings>(&mut table)?;
     add_defaults::<kernel_log::Settings>(&mut table)?;
     add_defaults::<network::Settings>(&mut table)?;

@@ -1,6 +1,7 @@
-//! The checks that are set up on this node, and yet measure nothing.
+//! What is set up on this node and yet does nothing: a check that measures nothing, or a summary that
+//! is not published.
 
-use gpuwarden_checks::stalled;
+use gpuwarden_checks::{published, stalled};
 use gpuwarden_host::{node, record};
 use gpuwarden_policy::finding::Finding;
 
@@ -18,5 +19,10 @@ pub fn warnings(host: &Host) -> Vec<Finding> {
         ..warning
     };
     let stalled = stalled::warnings(&record::read().record, &host.config, node::now());
-    stalled.into_iter().map(for_doctor).collect()
+    let unpublished = published::read().and_then(|it| it.warning(&host.config.settings.status));
+    stalled
+        .into_iter()
+        .chain(unpublished)
+        .map(for_doctor)
+        .collect()
 }

@@ -90,6 +90,10 @@ c_functions! {
         put_text(uuid, length, &Device::of(call, device)?.identity().uuid)
     }
 
+    fn nvmlDeviceGetVbiosVersion(device: nvmlDevice_t, version: *mut Char, length: u32) {
+        put_text(version, length, &Device::of(call, device)?.identity().vbios)
+    }
+
     fn nvmlDeviceGetPciInfo_v3(device: nvmlDevice_t, pci: *mut nvmlPciInfo_t) {
         let gpu = Device::of(call, device)?.identity();
         let slot = format!("{}.0", gpu.address).to_uppercase();

@@ -74,7 +74,7 @@ fn nvls_is_proved_again_after_any_restart_of_the_fabric_manager() {
     assert_eq!((node.health_check().code, measurements(node)), (0, 2));
 
     node.ok("systemctl restart telegraf");
-    watch_controller_calls(node);
+    node.log_controller_calls();
     node.forget_calls();
     assert_eq!(node.health_check().code, 0);
     assert_eq!((node.calls(), node.has("/run/asked")), (vec![], false));

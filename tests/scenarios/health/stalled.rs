@@ -58,7 +58,7 @@ fn a_node_with_mig_skips_without_a_warning_and_is_measured_once_that_is_off() {
         cluster.controller.sh("gpuwarden sweep --apply").out,
         "on n1 MIG is on for GPU 5",
     );
-    watch_controller_calls(node);
+    node.log_controller_calls();
     assert_eq!(
         (node.health_check().code, node.has("/run/asked")),
         (0, false)

@@ -108,7 +108,7 @@ fn a_heterogeneous_job_is_requeued_as_a_whole() {
 fn a_healthy_node_calls_neither_slurm_nor_nvml_whatever_users_have_logged() {
     let cluster = start(setup(1, ""));
     let node = cluster.node(1);
-    watch_controller_calls(node);
+    node.log_controller_calls();
     node.forget_calls();
     let lines: [&dyn Fn(); 5] = [
         &|| (),

@@ -2,6 +2,7 @@
 //! network of their own. Dropping it, or the death of this process, ends all of it.
 
 mod accounting;
+mod day;
 mod files;
 mod job;
 mod machine;

@@ -34,6 +34,8 @@ pub struct Health {
     pub presence: Presence,
     /// Where it is not the node's.
     pub model: Option<String>,
+    /// Where it is not the usual one.
+    pub vbios: Option<String>,
     pub correctable: EccCount,
     pub uncorrectable: EccCount,
     /// A reset or a boot finds another uncorrectable error.

@@ -28,6 +28,7 @@ impl fmt::Display for PciAddress {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
     pub uuid: String,
+    pub vbios: String,
     pub address: PciAddress,
     /// The device's id in the upper half, and the vendor's in the lower.
     pub pci_id: u32,
@@ -51,6 +52,10 @@ impl State {
     pub fn identity(&self, index: usize) -> Identity {
         let invented = || Identity {
             uuid: gpu_uuid(index),
+            vbios: self.health[index]
+                .vbios
+                .clone()
+                .unwrap_or("96.00.74.00.01".into()),
             address: PciAddress {
                 domain: 0,
                 bus: pci_bus(index),

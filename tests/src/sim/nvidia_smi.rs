@@ -62,12 +62,12 @@ pub(super) fn describe(state: &State) -> String {
             .collect();
         format!(
             "<gpu id=\"0000{}.0\">\n<product_name>{model}</product_name>\n<serial>165000000010{index}</serial>\n\
-             <uuid>{}</uuid>\n<vbios_version>96.00.74.00.01</vbios_version>\n\
+             <uuid>{}</uuid>\n<vbios_version>{}</vbios_version>\n\
              <board_part_number>692-2G520-0200-000</board_part_number>\n<platformInfo>\n\
              <chassis_serial_number>N/A</chassis_serial_number>\n<slot_number>N/A</slot_number>\n\
              <tray_index>N/A</tray_index>\n<module_id>{module}</module_id>\n</platformInfo>\n\
              <processes>\n{processes}</processes>\n</gpu>\n",
-            identity.address, identity.uuid
+            identity.address, identity.uuid, identity.vbios
         )
     };
     let gpus: String = (0..state.gpus.len()).map(gpu).collect();

@@ -102,6 +102,7 @@ fn identity(gpu: Element) -> Result<Identity> {
     let absent = OPTIONAL.iter().filter(|(path, _)| gpu.text(path).is_none());
     Ok(Identity {
         uuid: gpu.required("uuid")?.to_owned(),
+        vbios: gpu.text("vbios_version").unwrap_or_default().to_owned(),
         address: PciAddress {
             domain: gpu.hex("pci/pci_domain")?,
             bus: gpu.hex("pci/pci_bus")?,

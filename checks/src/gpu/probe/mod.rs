@@ -86,6 +86,12 @@ pub fn readings(config: &Config) -> Result<Vec<Gpu>> {
     }
 }
 
+/// All that the GPU check reads, of the GPUs that answer. The check itself says why one does not.
+pub fn health_readings(config: &Config) -> Vec<Gpu> {
+    let deadline = Instant::now() + config.get::<Settings>().timeout.0;
+    reader::read(Depth::Health, deadline, &|| false).gpus
+}
+
 /// `None` if every GPU was read, or there is no driver to read.
 fn why_unread(end: &End, limit: Span) -> Option<String> {
     Some(match end {

@@ -58,6 +58,7 @@ pub fn metrics(s: &mut Session, device: &Device) {
 
 pub fn health(s: &mut Session, device: &Device) {
     mig(s, device);
+    s.gpu.vbios = s.ask("VbiosVersion", || device.vbios_version());
     s.gpu.persistence = s.ask("PersistenceMode", || device.is_in_persistent_mode());
     (s.gpu.remap_pending, s.gpu.remap_failed) =
         s.ask("RemappedRows", || raw::remapping(device)).unzip();

@@ -1,10 +1,12 @@
 //! The report as one HTML page. Each file here lays out one part, and the template of the same name
 //! draws it. Every part shows a limited number of items, so the page's size is limited too.
 
+pub mod acceptance;
 mod axis;
 mod changes;
 mod curves;
 mod distribution;
+pub mod health;
 mod heatmap;
 mod rails;
 mod runs;

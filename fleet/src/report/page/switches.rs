@@ -11,10 +11,10 @@ use super::{Few, grouped, spread, words};
 use crate::report::node_results::{LatestResults, Node, Scope};
 
 /// With up to this many nodes, each is shown with its name and bandwidth.
-const MOST_NAMED: usize = 64;
-const MOST_TILES: usize = 8192;
-const MOST_SWITCHES: usize = 512;
-const OPEN_SWITCHES: usize = 20;
+pub(super) const MOST_NAMED: usize = 64;
+pub(super) const MOST_TILES: usize = 8192;
+pub(super) const MOST_SWITCHES: usize = 512;
+pub(super) const OPEN_SWITCHES: usize = 20;
 
 pub struct Map<'a> {
     pub is_named: bool,
