@@ -147,7 +147,7 @@ hardware-test: all
 	install -D -t "$(TARGET)/hardware-test" "$(TARGET)/release/gpuwarden" "$(TARGET)/release/hardware-test"
 	@echo "Copy $(TARGET)/hardware-test to the machine, and run ./hardware-test in it."
 
-bench: bench-hooks bench-checks bench-judge bench-sweep bench-stragglers bench-report bench-trace
+bench: bench-hooks bench-checks bench-fleet bench-judge bench-sweep bench-stragglers bench-report bench-trace
 
 bench-hooks: all
 	@packaging/install-deps cluster
@@ -159,6 +159,12 @@ bench-checks: all
 	@packaging/install-deps cluster
 	$(CARGO) build --locked --release -p gpuwarden-tests -p gpuwarden-sim-nvml -p gpuwarden-sim-cuda
 	@$(SUDO) env GPUWARDEN_BUILD="$(TARGET)/release" NHC="$(abspath $(NHC))" "$(TARGET)/release/check-bench"
+
+.PHONY: bench-fleet
+bench-fleet: all
+	@packaging/install-deps cluster monitoring
+	$(CARGO) build --locked --release -p gpuwarden-tests -p gpuwarden-sim-nvml -p gpuwarden-sim-cuda
+	@$(SUDO) env GPUWARDEN_BUILD="$(TARGET)/release" "$(TARGET)/release/fleet-bench"
 
 bench-report:
 	$(CARGO) bench --locked -p gpuwarden --bench report

@@ -12,14 +12,13 @@ use crate::active::ActiveCheck;
 use crate::bandwidth::probe::BandwidthCheck;
 use crate::passive::Inputs;
 use crate::training::probe::TrainingCheck;
-use crate::{bandwidth, burn_in, command, gpu, host, kernel_log, network, training};
+use crate::{bandwidth, command, gpu, host, kernel_log, network, training};
 
 /// The sections of the config that the checks read.
 pub const SECTIONS: &[SectionKind] = &[
     SectionKind::of::<bandwidth::Settings>(),
     SectionKind::of::<gpuwarden_bench::workload::Settings>(),
     SectionKind::of::<training::Settings>(),
-    SectionKind::of::<burn_in::Settings>(),
     SectionKind::of::<gpu::Settings>(),
     SectionKind::of::<kernel_log::Settings>(),
     SectionKind::of::<network::Settings>(),

@@ -32,6 +32,7 @@ pub static SECTIONS: LazyLock<Vec<SectionKind>> = LazyLock::new(|| {
     let own = [
         SectionKind::of::<sweep::Settings>(),
         SectionKind::of::<stragglers::Settings>(),
+        SectionKind::of::<gpuwarden_checks::burn_in::Settings>(),
     ];
     [gpuwarden_checks::registry::SECTIONS, &own].concat()
 });

@@ -45,7 +45,7 @@ pub fn command() -> clap::Command {
 }
 
 pub fn main() -> ExitCode {
-    if let Some(code) = gpuwarden_host::child::serve(crate::services::ALL) {
+    if let Some(code) = gpuwarden_host::child::serve(crate::cli::services::ALL) {
         return code;
     }
     let outcome = match Args::try_parse() {

@@ -7,6 +7,5 @@ pub mod cli;
 mod detach;
 pub mod hook;
 pub mod nccl_log;
-mod services;
 
 pub use gpuwarden_setup::import;

@@ -78,7 +78,7 @@ fn a_mistake_is_answered_with_what_to_do() {
         ("stragglers --plan --batches 0", "1 or more"),
         ("bench --plan --preset x", "[bench.presets.x]; add it"),
         ("bench --plan --library-dir x", "x is no folder"),
-        ("status elsewhere", "`ssh elsewhere gpuwarden status`"),
+        ("status elsewhere", "`gpuwarden status --nodes elsewhere`"),
     ] {
         let (exit, said) = complaint(&site, args);
         assert!(exit == 3 && said.contains(advice), "{args}: {said}");

@@ -114,7 +114,7 @@ groups:
           summary: "gpuwarden holds {{ $value }} nodes drained, which is over 5%; `gpuwarden status --all` groups them by fault"
 
       - alert: GpuwardenSummaryBlocked
-        expr: gpuwarden_summary_blocked == 1
+        expr: gpuwarden_status_blocked == 1
         for: 1h
         labels:
           severity: warning

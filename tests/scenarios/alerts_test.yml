@@ -33,8 +33,8 @@ tests:
       - {series: 'gpuwarden_repair_needs_person{instance="bad"}', values: 1x2100}
       - {series: 'gpuwarden_repair_needs_person{instance="noted"}', values: 1x2100}
       - {series: 'gpuwarden_note_timestamp_seconds{instance="noted",text="INC-1"}', values: 0x2100}
-      - {series: 'gpuwarden_summary_blocked{instance="bad"}', values: 1x2100}
-      - {series: 'gpuwarden_summary_blocked{instance="good"}', values: 0x2098 1 1}
+      - {series: 'gpuwarden_status_blocked{instance="bad"}', values: 1x2100}
+      - {series: 'gpuwarden_status_blocked{instance="good"}', values: 0x2098 1 1}
       - {series: 'gpuwarden_drain_held{instance="bad"}', values: 1x2100}
       - {series: 'gpuwarden_drain_held{instance="noted"}', values: 1x2100}
       - {series: 'gpuwarden_drain_held{instance="third"}', values: 0x2000 1x100}

@@ -12,6 +12,7 @@ use gpuwarden_host::{store, trust};
 use gpuwarden_policy::config::Config;
 use gpuwarden_policy::finding::{Check, Finding, Verdict};
 use gpuwarden_policy::nccl::env;
+use gpuwarden_policy::text::one_line;
 
 use super::{Plan, Settings};
 use crate::active::{Attempt, IdleNode, cannot_tell, keep_log};
@@ -97,9 +98,18 @@ impl<'a> NcclTests<'a> {
         let abnormal_end = (!output.succeeded()).then(|| output.end.to_string());
         let mut finding = self.plan.judge(&runs, abnormal_end.as_deref());
         finding.file = keep_log(Check::Bandwidth, &text);
+        // NCCL logs "NCCL version 2.28.9+cuda12.9".
+        let mut lines = text
+            .split("NCCL version ")
+            .skip(1)
+            .flat_map(|rest| rest.lines().next());
+        let version = lines.find_map(|rest| Some(rest.split_once("+cuda")?.0));
         let logged = runs.first().map(|run| run.env.clone()).unwrap_or_default();
         let finding = finding.under(
-            &Default::default(),
+            &version
+                .map(|it| ("nccl".to_owned(), one_line(it, 20)))
+                .into_iter()
+                .collect(),
             &env::overlaid(&self.plan.env(None), &logged),
         );
         Ok((finding, runs))

@@ -1,5 +1,6 @@
-//! The host, network, command and active checks.
+//! The host, network, command and active checks, and the burn-in.
 
+mod burn_in;
 mod commands;
 mod hardware;
 mod host;

@@ -26,6 +26,7 @@ mod repair;
 mod report;
 mod requested;
 mod restore;
+pub(crate) mod services;
 mod snooze;
 mod status;
 mod stragglers;
@@ -47,7 +48,6 @@ use gpuwarden_policy::config::Config;
 use gpuwarden_policy::finding::{Finding, Verdict};
 use report::Report;
 pub(crate) use report::print;
-pub(crate) use requested::serve as serve_request;
 
 const EXIT_CODES: &str =
     "Exit codes: 0 pass or skip, 1 warn, 2 fail (the node is at fault), 3 error (could not tell).";
@@ -234,7 +234,7 @@ impl Global {
 }
 
 pub fn main() -> ExitCode {
-    if let Some(code) = gpuwarden_host::child::serve(crate::services::ALL) {
+    if let Some(code) = gpuwarden_host::child::serve(services::ALL) {
         return code;
     }
     let Cli { command, global } = match Cli::try_parse() {

@@ -3,6 +3,7 @@
 mod browser;
 mod data;
 mod extremes;
+mod health;
 mod inputs;
 mod made_up;
 mod page;

@@ -20,7 +20,7 @@ pub fn open(site: &Site, args: &str, exit: i32) -> Browser {
 }
 
 /// Holds every view to the rules of legibility, and returns the plainest.
-fn legible(browser: &mut Browser, name: &str) -> Snapshot {
+pub fn legible(browser: &mut Browser, name: &str) -> Snapshot {
     let mut flaws = Vec::new();
     for (view, width, media, scheme, is_dark) in [
         ("print", 720, "print", "dark", false),

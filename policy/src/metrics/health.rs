@@ -246,7 +246,7 @@ pub fn of_summary(published: &Published) -> Vec<Point> {
                 .field("info", help, 1.0),
         )
     };
-    let summary = Point::new("summary")
+    let summary = Point::new("status")
         .field(
             "published_timestamp_seconds",
             "When the node last published its summary in Slurm.",

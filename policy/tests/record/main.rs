@@ -8,6 +8,7 @@ mod repair;
 mod returns;
 mod rules;
 mod stalled;
+mod summary;
 
 use gpuwarden_policy::config::{Config, Source};
 use proptest::test_runner::RngSeed;

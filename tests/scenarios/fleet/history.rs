@@ -86,8 +86,7 @@ fn slurmdbd_gives_the_drains_repairs_returns_and_jobs() {
 fn without_slurmdbd_it_has_what_the_nodes_remember_and_says_what_is_missing() {
     let cluster = Cluster::start(Setup {
         config: config(""),
-        slurm_conf: "AccountingStorageType=accounting_storage/none\nAccountingStorageEnforce=none"
-            .into(),
+        accounting: false,
         partitions: "PartitionName=gpu Nodes=ALL Default=YES",
         ..Setup::default()
     });

@@ -72,7 +72,7 @@ fn a_field_that_the_site_uses_is_left_alone_and_another_can_be_chosen() {
     node.wait_for_syslog("its Extra in Slurm holds something of the site's");
     assert_eq!(troubles(node, "status"), ["warn field-in-use"]);
     has(node.sh("gpuwarden doctor").out, "publishes no summary");
-    has(node.ok("gpuwarden metrics"), "gpuwarden_summary_blocked 1");
+    has(node.ok("gpuwarden metrics"), "gpuwarden_status_blocked 1");
     xid(node, 0, 13);
     node.log_controller_calls();
     node.health_check();
@@ -110,7 +110,8 @@ fn a_summary_moves_with_the_config_and_none_removes_it() {
         node.health_check();
         assert_eq!(has_summary(), expected);
     }
-    assert_eq!(node.calls_in_a_day(7200), [""; 0]);
+    // A new record asks once whether the node is drained.
+    assert_eq!(node.calls_in_a_day(7200), ["sinfo --all -h"]);
     assert_eq!(state_of(&cluster, 1), "error never-reported");
 }
 

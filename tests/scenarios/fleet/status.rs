@@ -18,7 +18,7 @@ fn controller_calls(login: &Machine, command: &str) -> u32 {
 #[test]
 fn a_user_on_the_login_host_gets_the_state_of_each_of_sixteen_nodes() {
     let usual = "checks = ['kernel-log', 'gpu', 'host', 'bandwidth']\nbandwidth.nccl_tests_dir = '/opt/nccl-tests/build'\n\
-                 [drain]\ndry_run = false\nconfirm_after = '0s'\n[nodes.n5]\ndrain.max_nodes = 0\n[nodes.n6]\ndrain.dry_run = true\n\
+                 [drain]\ndry_run = false\nconfirm_after = '0s'\nmax_nodes = 8\n[nodes.n5]\ndrain.max_nodes = 0\n[nodes.n6]\ndrain.dry_run = true\n\
                  [nodes.n4]\nrepair.actions = ['reboot']\n[nodes.n7]\ndrain.confirm_after = '1h'\n\
                  [nodes.'n[7,15]']\nhost.mounts.'/scratch' = {}\n";
     let cluster = Cluster::start(Setup {
@@ -81,7 +81,7 @@ fn a_user_on_the_login_host_gets_the_state_of_each_of_sixteen_nodes() {
     assert_eq!((ran.code, &report["verdict"]), (2, &"fail".into()));
 
     let text = cluster.alice("gpuwarden status --all").out;
-    println!("{text}");
+    eprintln!("{text}");
     has(
         &text,
         "16 nodes: 2 healthy, 3 need a person, 1 in repair, 1 withheld, 1 would be drained, 1 suspect, 2 with warnings",
@@ -151,7 +151,8 @@ fn slurms_state_counts_where_the_summary_is_older() {
     assert_eq!(state_of(&cluster, 1), "warn warning");
     node.health_check();
     assert_eq!(state_of(&cluster, 1), "pass healthy");
-    login.ok("scontrol update nodename=n1 state=down reason=psu");
+    // With ReturnToService=2, a slurmd that answers would bring it back.
+    node.ok("pkill -KILL -x slurmd; scontrol update nodename=n1 state=down reason=psu");
     assert_eq!(state_of(&cluster, 1), "warn out-of-service");
 }
 

@@ -9,6 +9,9 @@ grep RmProfilingAdminOnly /proc/driver/nvidia/params
 echo \"DCGM is $(systemctl is-active nvidia-dcgm)\"
 ";
 
+const REPAIRING: &str =
+    "checks = ['gpu', 'kernel-log']\ndrain.dry_run = false\nrepair.actions = ['reset']";
+
 fn show(machine: &Machine, user: &str, command: &str) {
     println!("{user}@{}$ {command}", machine.name);
     print!("{}", machine.sh_as(user, command).out);
@@ -17,7 +20,7 @@ fn show(machine: &Machine, user: &str, command: &str) {
 /// Returns where the report is kept.
 fn sweep(cluster: &Cluster) -> std::path::PathBuf {
     println!(
-        "\n5. Three faults that no node can see by itself: slow NICs on n7, one dead rail on n4,"
+        "\n8. Three faults that no node can see by itself: slow NICs on n7, one dead rail on n4,"
     );
     println!(
         "   and a slow uplink at the switch of n9 to n12. A sweep tests the nodes in pairs.\n"
@@ -46,10 +49,63 @@ fn sweep(cluster: &Cluster) -> std::path::PathBuf {
         "root",
         "gpuwarden report --title 'A SIMULATED fleet' -o report.html",
     );
+    keep(cluster, "report.html")
+}
+
+/// A fault hits a job, and the node is repaired and returned with nobody at the keyboard.
+fn fault(cluster: &Cluster) {
+    let (login, node) = (&cluster.controller, cluster.node(3));
+    println!(
+        "\n4. A GPU of n3 gets a memory error in the middle of a job. The node is drained, and the job is told.\n"
+    );
+    node.configure(REPAIRING);
+    let job = cluster.sbatch("-w n3 --gpus=8", "echo training; hold; exit 1");
+    job.wait_until_held();
+    node.log(0, "NVRM: Xid (PCI:0000:48:00): 48, pid=7, name=python3, An uncorrectable double bit error (DBE) has been detected");
+    wait_for("the job to be told", || job.output().contains("gpuwarden:"));
+    show(login, "alice", &format!("cat slurm-{}.out", job.id));
+    wait_for("the summary", || {
+        login
+            .sh("gpuwarden status -w n3")
+            .out
+            .contains("waits because")
+    });
+    show(login, "alice", "gpuwarden status --nodes n3");
+
+    println!("\n5. The job ends, and its owner can ask whose fault that was.\n");
+    job.release().wait();
+    show(login, "alice", &format!("gpuwarden job {}", job.id));
+
+    println!("\n6. gpuwarden resets the GPU, tests the node, and returns it.\n");
+    node.wait_for_syslog("undrained");
+    show(node, "root", "gpuwarden history");
+}
+
+/// Returns where the health page is kept.
+fn morning(cluster: &Cluster) -> std::path::PathBuf {
+    let login = &cluster.controller;
+    println!("\n9. Any user sees the whole fleet from the login host.\n");
+    let is_settled = |text: &str| text.starts_with("12 nodes: 9 healthy, 3 need a person\n");
+    wait_for("the summaries", || {
+        is_settled(&login.sh("gpuwarden status --all").out)
+    });
+    show(login, "alice", "gpuwarden status --all");
+    println!();
+    show(login, "alice", "gpuwarden history --all");
+    println!();
+    show(
+        login,
+        "alice",
+        "gpuwarden report --health --since 10m --title 'A SIMULATED fleet' -o health.html",
+    );
+    keep(cluster, "health.html")
+}
+
+fn keep(cluster: &Cluster, name: &str) -> std::path::PathBuf {
     let kept = std::env::current_exe()
         .expect("it is running")
-        .with_file_name("demo-report.html");
-    std::fs::copy(cluster.work().join("report.html"), &kept).expect("there is a report");
+        .with_file_name(format!("demo-{name}"));
+    std::fs::copy(cluster.work().join(name), &kept).expect("there is a report");
     kept
 }
 
@@ -97,25 +153,22 @@ fn main() {
     show(n1, "root", "systemctl is-active nvidia-dcgm");
     assert_eq!(n1.condition(), before, "the node was left changed");
 
-    println!("\n4. Now n2 becomes slow. slurmd's health check measures it twice, and drains it.\n");
+    fault(&cluster);
+
+    println!(
+        "\n7. Now n2 becomes slow. The health check measures it twice and drains it. No reset cures that.\n"
+    );
     n2.sim(|state| state.benchmarks = vec![Benchmark::Busbw(212.4)]);
     n2.configure(FLEET);
-    n2.wait_for_syslog("drained");
-    wait_for("the drain", || n2.drain_reason().is_some());
-    let log = n2.syslog();
-    for line in log
-        .iter()
-        .skip_while(|line| !line.contains("measuring again"))
-        .take(3)
-    {
-        println!("n2 syslog: {line}");
-    }
-    println!();
+    n2.wait_for_drain();
     show(login, "root", "sinfo -R -o '%N %E'");
+    show(login, "root", "gpuwarden note --nodes n2 INC-4711");
     let report = sweep(&cluster);
+    let health = morning(&cluster);
     drop(cluster);
     println!(
-        "\nThe cluster is gone. Open {} in a browser.",
+        "\nThe cluster is gone. Open {} and {} in a browser.",
+        health.display(),
         report.display()
     );
 }

@@ -46,6 +46,8 @@ pub struct Setup {
     pub prolog_flags: &'static str,
     /// slurm.conf's lines for the partitions and for preemption. [`Node::state`] needs one named gpu.
     pub partitions: &'static str,
+    /// Whether slurmctld uses the slurmdbd.
+    pub accounting: bool,
     /// So many shards of each GPU.
     pub shards: usize,
     /// More files for /etc/slurm, each with its name. They replace the usual ones.
@@ -71,6 +73,7 @@ impl Default for Setup {
             slurm_conf: String::new(),
             prolog_flags: "PrologFlags=Alloc,DeferBatch",
             partitions: PARTITIONS,
+            accounting: true,
             shards: 0,
             slurm_files: Vec::new(),
             nodes_per_switch: None,

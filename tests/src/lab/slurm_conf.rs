@@ -87,6 +87,12 @@ fn slurm_conf(lab: &Path, setup: &Setup) -> String {
     );
     let partitions = setup.partitions;
     let gres_types = if setup.shards > 0 { "gpu,shard" } else { "gpu" };
+    let accounting = match setup.accounting {
+        true => {
+            "AccountingStorageType=accounting_storage/slurmdbd\nAccountingStorageHost=ctl\nAccountingStorageEnforce=associations,limits,qos"
+        }
+        false => "",
+    };
     let job_submit = setup
         .job_submit
         .as_ref()
@@ -117,9 +123,7 @@ SelectTypeParameters=CR_CPU
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1
 ReturnToService=2
 GresTypes={gres_types}
-AccountingStorageType=accounting_storage/slurmdbd
-AccountingStorageHost=ctl
-AccountingStorageEnforce=associations,limits,qos
+{accounting}
 {prolog_flags}
 {job_submit}
 {topology}

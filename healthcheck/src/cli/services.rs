@@ -31,7 +31,7 @@ pub const ALL: &[Service] = &[
     ),
     (
         gpuwarden_checks::publish::requests::SERVICE,
-        crate::cli::serve_request,
+        super::requested::serve,
     ),
     ("trial", gpuwarden_fleet::sweeper::trial::serve),
 ];
