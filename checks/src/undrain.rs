@@ -10,6 +10,9 @@ use crate::active::Mode;
 use crate::checker::Checker;
 use crate::{repair, schedule};
 
+/// The code of an open event that is only shown.
+pub const UNPROVEN: &str = "unproven";
+
 pub enum Outcome {
     /// It is in service, and has no open fault.
     NothingToDo,
@@ -108,7 +111,7 @@ pub fn with_open_events(
         let lacks_remedy = record.faults_without_remedy().any(|other| other == fault);
         let (code, doubt) = match old.remedy {
             _ if !lacks_remedy || verdict != Verdict::Fail => {
-                ("unproven", "no check can show that this was repaired")
+                (UNPROVEN, "no check can show that this was repaired")
             }
             Remedy::ResetGpu => (
                 "remedy-missing",

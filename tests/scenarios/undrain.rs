@@ -209,7 +209,7 @@ fn a_login_node_is_not_taken_for_a_node_that_shares_its_address() {
     has(login.sh("gpuwarden undrain").out, "lists no node ctl");
     has(
         login.sh("gpuwarden undrain n1").out,
-        "`ssh n1 gpuwarden undrain`",
+        "`gpuwarden undrain --nodes n1`",
     );
     has(
         cluster.node(1).sh("gpuwarden status n1").out,

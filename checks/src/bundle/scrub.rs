@@ -72,7 +72,8 @@ pub fn has_private_subject(check: &str, code: &str) -> bool {
     check == Check::Host.name() && !["low-memory", "few-cpus"].contains(&code)
 }
 
-const PRIVATE_CODES: [&str; 7] = [
+const PRIVATE_CODES: [&str; 8] = [
+    "not-tested",
     "leftover-process",
     "root-process",
     "unconfirmed-process",

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use gpuwarden_checks::bundle;
 use gpuwarden_checks::bundle::gpus::Identity;
 use gpuwarden_checks::burn_in::{self, Load};
 use gpuwarden_checks::checker::Checker;
+use gpuwarden_checks::{bundle, undrain};
 use gpuwarden_host::{child, config, node, record};
 use gpuwarden_policy::finding::{Finding, Verdict};
 use gpuwarden_policy::record::Input;
@@ -64,6 +64,14 @@ pub fn serve(args: &[String]) -> Result<()> {
         child::tell(&Told::Hardware(Hardware { machine, gpus }));
         let mut findings = own_checks::run(&config, &node, Some(Checks::ForReturn)).0;
         findings.retain(|found| found.verdict > Verdict::Pass);
+        // An event with no remedy since fails the node, and is itself what the report should name.
+        if findings.iter().any(|found| found.code == undrain::UNPROVEN) {
+            findings.retain(|found| found.check != "drain");
+            let events = findings
+                .iter_mut()
+                .filter(|found| found.code == undrain::UNPROVEN);
+            events.for_each(|found| found.verdict = Verdict::Fail);
+        }
         let has_failed = Verdict::of(&findings) == Verdict::Fail;
         child::tell(&Told::Checked(findings));
         if has_failed {

@@ -131,7 +131,11 @@ impl Tested {
             "see the findings on the switches and the fleet".to_owned(),
             |it| it.message.clone(),
         );
-        own.retain(|found| found.verdict > Verdict::Pass);
+        // After a failed burn-in, that the node may not return is no news.
+        own.retain(|found| {
+            found.verdict > Verdict::Pass
+                && !(found.check == "drain" && self.verdict == Verdict::Fail)
+        });
         if own.is_empty() && verdict != Verdict::Pass && self.verdict < Verdict::Error {
             let message = format!("has no good result with a partner: {why}");
             let found = Finding::new(CHECK, verdict.max(Verdict::Warn), "no-pair", message);

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use gpuwarden_policy::hostlist;
 use gpuwarden_policy::summary::{COMPARED, Summary};
+use gpuwarden_policy::text::counted;
 use serde::Serialize;
 
 /// One way in which the nodes of a kind fall into groups. An upgrade that changes several parts at
@@ -24,10 +25,12 @@ pub struct Group {
 }
 
 impl Group {
-    /// "n[1-4] have driver 580.95.05, kernel 6.8.0".
+    /// "n[1-4] have driver 580.95.05, kernel 6.8.0". A long hostlist gives way to a count.
     pub fn sentence(&self) -> String {
         let verb = if self.nodes.len() == 1 { "has" } else { "have" };
-        format!("{} {verb} {}", hostlist::fold(&self.nodes), self.parts())
+        let list = Some(hostlist::fold(&self.nodes)).filter(|list| list.len() <= 80);
+        let who = list.unwrap_or_else(|| counted(self.nodes.len(), "node"));
+        format!("{who} {verb} {}", self.parts())
     }
 
     pub fn parts(&self) -> String {

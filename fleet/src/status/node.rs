@@ -117,7 +117,7 @@ fn judge(node: &Listed, clock: Clock) -> (State, Vec<Problem>) {
             [failures(summary, ""), vec![silence]].concat(),
         );
     }
-    in_service(summary)
+    in_service(summary, clock.now)
 }
 
 fn drained(node: &Listed, reason: &str, clock: Clock) -> (State, Vec<Problem>) {
@@ -284,7 +284,7 @@ fn never_reported(node: &Listed, clock: Clock) -> Problem {
     }
 }
 
-fn in_service(summary: &Summary) -> (State, Vec<Problem>) {
+fn in_service(summary: &Summary, now: u64) -> (State, Vec<Problem>) {
     let to_close =
         format!("Once it is put right, `gpuwarden undrain --nodes {NODES}` closes the fault.");
     let (state, next) = match summary.not_drained {
@@ -293,13 +293,7 @@ fn in_service(summary: &Summary) -> (State, Vec<Problem>) {
             let advice = "Its next health check drains it again if the fault is still there.";
             return (
                 State::Warning,
-                vec![problem(
-                    "status:returned",
-                    Verdict::Warn,
-                    text,
-                    advice,
-                    summary.at,
-                )],
+                vec![problem("status:returned", Verdict::Warn, text, advice, now)],
             );
         }
         Some(NotDrained::DryRun) => (
@@ -323,13 +317,7 @@ fn in_service(summary: &Summary) -> (State, Vec<Problem>) {
     if summary.more > 0 {
         let text = format!("has {} besides", counted(summary.more, "more warning"));
         let advice = format!("`gpuwarden check --passive --nodes {NODES}` shows them.");
-        problems.push(problem(
-            "status:more",
-            Verdict::Warn,
-            &text,
-            &advice,
-            summary.at,
-        ));
+        problems.push(problem("status:more", Verdict::Warn, &text, &advice, now));
     }
     if !problems.is_empty() {
         return (State::Warning, problems);
@@ -345,12 +333,6 @@ fn in_service(summary: &Summary) -> (State, Vec<Problem>) {
             "That happens once it is idle. For a node that never is, run `gpuwarden sweep --due`.",
         ),
     };
-    let unmeasured = problem(
-        "status:never-measured",
-        Verdict::Warn,
-        &text,
-        advice,
-        summary.at,
-    );
+    let unmeasured = problem("status:never-measured", Verdict::Warn, &text, advice, now);
     (State::NeverMeasured, vec![by_text(unmeasured)])
 }

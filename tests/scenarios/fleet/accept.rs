@@ -4,6 +4,9 @@ use gpuwarden_tests::lab::FLEET;
 use gpuwarden_tests::sim::{Benchmark, CudaEffect};
 
 use super::*;
+use crate::health::{SLOW, measurements, will_measure};
+
+const HEALTHY: Benchmark = Benchmark::Busbw(476.0);
 
 /// Training takes its time from the simulated rate, and the other figures come from nccl-tests.
 fn start(gpu_nodes: usize) -> Cluster {
@@ -39,11 +42,16 @@ fn wait_for_end(cluster: &Cluster, pid: &str) {
     });
 }
 
-/// The node's first benchmark is one of its checks, and each later one follows a round of training.
-fn wait_for_round(node: &Node, round: usize) {
-    wait_for("a round of the burn-in", || {
-        node.calls_of("all_reduce_perf").len() > round
-    });
+/// The node's first benchmark is one of its checks. The second follows a round of training, and
+/// waits here for [`once_warm`].
+fn pause_when_warm(node: &Node) {
+    will_measure(node, &[HEALTHY, Benchmark::Stall]);
+}
+
+fn once_warm(node: &Node, change: impl FnOnce(&mut State)) {
+    wait_for("a round of the burn-in", || measurements(node) == 2);
+    node.sim(change);
+    will_measure(node, &[HEALTHY]);
 }
 
 fn briefs(report: &Value) -> Vec<String> {
@@ -84,22 +92,11 @@ fn it_finds_what_only_load_shows_and_names_the_serial() {
     let (login, node) = (&cluster.controller, |number| cluster.node(number));
     node(2).set_dmi("Supermicro", "SYS-821GE");
     node(2).write("/sys/class/dmi/id/product_serial", "S4711\n");
+    (1..=3).map(node).for_each(pause_when_warm);
     let pid = begin(&cluster, "--nodes n[1-3] --time 1s --apply -o accept.html");
-    std::thread::scope(|scope| {
-        let under_load = |number, change: fn(&Node)| {
-            scope.spawn(move || {
-                wait_for_round(node(number), 1);
-                change(node(number));
-            })
-        };
-        under_load(1, |node| {
-            node.sim(|state| state.health[4].link_crc_errors += 9)
-        });
-        under_load(2, |node| {
-            node.sim(|state| state.health[6].clock_reasons = 0x40)
-        });
-        under_load(3, |node| xid(node, 2, 79));
-    });
+    once_warm(node(1), |state| state.health[4].link_crc_errors += 9);
+    once_warm(node(2), |state| state.health[6].clock_reasons = 0x40);
+    once_warm(node(3), |_| xid(node(3), 2, 79));
     let user = cluster.sbatch("-w n2", "true");
     wait_for_end(&cluster, &pid);
     let report: Value = serde_json::from_str(&login.ok("cat /run/accept.json")).unwrap();
@@ -161,9 +158,9 @@ fn it_finds_what_only_load_shows_and_names_the_serial() {
 fn it_names_a_gpu_that_falls_behind_as_it_warms() {
     let cluster = start(1);
     let (login, node) = (&cluster.controller, cluster.node(1));
+    pause_when_warm(node);
     let pid = begin(&cluster, "--nodes n1 --time 1s");
-    wait_for_round(node, 1);
-    node.sim(|state| state.compute[5].gemm_gflops /= 1.2);
+    once_warm(node, |state| state.compute[5].gemm_gflops /= 1.2);
     wait_for_end(&cluster, &pid);
     let report: Value = serde_json::from_str(&login.ok("cat /run/accept.json")).unwrap();
     assert_eq!(briefs(&report), ["n1 fail unchanged falls-behind"]);
@@ -176,7 +173,7 @@ fn after_a_kill_no_user_gets_the_nodes_and_it_goes_on_where_it_was() {
     let cluster = start(3);
     let (login, node) = (&cluster.controller, |number| cluster.node(number));
     login.ok("scontrol update nodename=n1 state=drain reason='gpuwarden: sweep: slow'");
-    node(3).sim(|state| state.benchmarks = vec![Benchmark::Busbw(212.4)]);
+    will_measure(node(3), &[SLOW]);
     node(2).sim(|state| _ = state.plant_in_cuda("cublasSgemm", Some(1), CudaEffect::Hang));
     let options = "--nodes n[1-3] --time 1s --apply";
     let pid = begin(&cluster, options);
@@ -205,10 +202,7 @@ fn after_a_kill_no_user_gets_the_nodes_and_it_goes_on_where_it_was() {
         ]
     );
     // n1 has only the check before its return, and no second burn-in.
-    assert_eq!(
-        [1, 2].map(|number| node(number).calls_of("all_reduce_perf").len()),
-        [1, 4]
-    );
+    assert_eq!([1, 2].map(|number| measurements(node(number))), [1, 4]);
     assert_eq!(
         (crate::sweep::drained(&cluster), reservations(&cluster)),
         ("n3".into(), 0)

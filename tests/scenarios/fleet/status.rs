@@ -81,7 +81,6 @@ fn a_user_on_the_login_host_gets_the_state_of_each_of_sixteen_nodes() {
     assert_eq!((ran.code, &report["verdict"]), (2, &"fail".into()));
 
     let text = cluster.alice("gpuwarden status --all").out;
-    eprintln!("{text}");
     has(
         &text,
         "16 nodes: 2 healthy, 3 need a person, 1 in repair, 1 withheld, 1 would be drained, 1 suspect, 2 with warnings",

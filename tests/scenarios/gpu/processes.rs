@@ -28,9 +28,9 @@ fn a_busy_node_asks_the_controller_nothing_and_what_its_job_leaves_drains_it() {
     );
     job.wait_until_held();
     let pid = leave(node, "alice");
-    for tool in ["sinfo", "squeue", "scontrol"] {
-        node.ok(&format!("printf '#!/bin/sh\\ntouch /run/asked; exec /usr/bin/{tool} \"$@\"' > /usr/sbin/{tool}; chmod +x /usr/sbin/{tool}"));
-    }
+    // The first health check of a boot publishes the summary.
+    assert_eq!(node.health_check().code, 0);
+    node.log_controller_calls();
     assert_eq!(
         (node.health_check().code, node.has("/run/asked")),
         (0, false)

@@ -58,6 +58,8 @@ fn a_node_with_mig_skips_without_a_warning_and_is_measured_once_that_is_off() {
         cluster.controller.sh("gpuwarden sweep --apply").out,
         "on n1 MIG is on for GPU 5",
     );
+    // The first health check of a boot publishes the summary.
+    assert_eq!(node.health_check().code, 0);
     node.log_controller_calls();
     assert_eq!(
         (node.health_check().code, node.has("/run/asked")),
