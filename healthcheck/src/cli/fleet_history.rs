@@ -51,7 +51,11 @@ pub fn run(fleet: &Fleet, since: Option<Span>, global: &Global) -> Result<Verdic
         entry["time"] = timestamp(event.time).into();
         report.append("events", &entry)?;
         let fault = match event.kind {
-            "drained" if !event.fault.is_empty() && event.fault != event.text => {
+            "drained"
+                if !event.fault.is_empty()
+                    && event.fault != event.text
+                    && !event.fault.starts_with("sweep:") =>
+            {
                 format!("  [{}]", event.fault)
             }
             _ => String::new(),

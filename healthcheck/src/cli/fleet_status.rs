@@ -68,7 +68,7 @@ fn text(status: &Status) -> Result<Verdict> {
         } else {
             format!(", {}", line.duration)
         };
-        let is_checks = !["status:", "slurm:", "drain:"]
+        let is_checks = !["status:", "slurm:", "drain:", "sweep:"]
             .iter()
             .any(|own| line.fault.starts_with(own));
         let fault = if is_checks {

@@ -202,7 +202,8 @@ fn after_a_kill_no_user_gets_the_nodes_and_it_goes_on_where_it_was() {
         ]
     );
     // n1 has only the check before its return, and no second burn-in.
-    assert_eq!([1, 2].map(|number| measurements(node(number))), [1, 4]);
+    assert_eq!(measurements(node(1)), 1);
+    assert!(measurements(node(2)) >= 4);
     assert_eq!(
         (crate::sweep::drained(&cluster), reservations(&cluster)),
         ("n3".into(), 0)

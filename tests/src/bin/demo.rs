@@ -58,7 +58,6 @@ fn fault(cluster: &Cluster) {
     println!(
         "\n4. A GPU of n3 gets a memory error in the middle of a job. The node is drained, and the job is told.\n"
     );
-    node.configure(REPAIRING);
     let job = cluster.sbatch("-w n3 --gpus=8", "echo training; hold; exit 1");
     job.wait_until_held();
     node.log(0, "NVRM: Xid (PCI:0000:48:00): 48, pid=7, name=python3, An uncorrectable double bit error (DBE) has been detected");
@@ -118,7 +117,7 @@ fn main() {
         gpu_nodes: 12,
         nodes_per_switch: Some(4),
         slurm_conf: health_check_every(5),
-        config: "checks = []".into(),
+        config: REPAIRING.into(),
         ..Setup::default()
     });
     let (login, n1, n2) = (&cluster.controller, cluster.node(1), cluster.node(2));
