@@ -135,7 +135,6 @@ fn slow_part(args: &Args, mut findings: Vec<Finding>) -> Result<Verdict> {
     if let Some(round) = checker.confirm(|_| {})? {
         findings.retain(|finding| finding.event);
         findings.extend(round.findings);
-        publisher.publish();
     }
     let mut verdict = conclude(&findings);
     if !args.no_active_checks {
@@ -151,8 +150,11 @@ fn slow_part(args: &Args, mut findings: Vec<Finding>) -> Result<Verdict> {
             repair_if_wanted(&checker);
         }
     }
-    publisher.publish();
     drop(only_one);
+    if publisher.is_due() {
+        wait_for_turn(args);
+        publisher.answer_requests(false);
+    }
     if args.detached {
         notify::outlast_sender(&config.settings);
     }
@@ -163,10 +165,15 @@ fn slow_part(args: &Args, mut findings: Vec<Finding>) -> Result<Verdict> {
 /// confirmed, so that a snooze which waits in Slurm is in time.
 fn report(publisher: &Publisher, args: &Args, may_work: bool) {
     if publisher.needs_call(&record::read()) {
-        if args.detached {
-            std::thread::sleep(summary::delay(&node::name()));
-        }
+        wait_for_turn(args);
         publisher.answer_requests(may_work);
+    }
+}
+
+/// Slurm may have started every node's health check at this moment. A run by hand does not wait.
+fn wait_for_turn(args: &Args) {
+    if args.detached {
+        std::thread::sleep(summary::delay(&node::name()));
     }
 }
 

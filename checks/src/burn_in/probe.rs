@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use gpuwarden_host::command::poll;
-use gpuwarden_host::record;
+use gpuwarden_host::record::{self, State};
 use gpuwarden_policy::finding::{Check, Finding, Verdict};
 
 use super::{CHECK, Load, Settings, judge};
@@ -48,6 +48,32 @@ pub fn run(checker: &Checker, time: Duration) -> Load {
     }
 }
 
+/// The passive checks once, and the events that the health check has found.
+pub fn look(checker: &Checker) -> Load {
+    let (mut state, mut load) = (unsnoozed(), Load::default());
+    load.add_findings(open_events(&state));
+    load.add_findings(checker.look(&mut state));
+    load
+}
+
+/// A copy of the node's state, which keeps its own place in the kernel log. A snooze must not get
+/// faulty hardware accepted, so it has only those on the site's own checks.
+fn unsnoozed() -> State {
+    let mut state = record::read();
+    let snoozes = &mut state.record.snoozes;
+    snoozes.retain(|snooze| matches!(snooze.what.check, Check::Host | Check::Command));
+    state
+}
+
+/// Between two parts of a burn-in, only the health check reads the kernel log.
+fn open_events(state: &State) -> Vec<Finding> {
+    let events = state
+        .record
+        .confirmed_faults()
+        .filter(|fault| fault.finding.event);
+    events.map(|fault| fault.finding.clone()).collect()
+}
+
 fn rounds(checker: &Checker, time: Duration, load: &Mutex<Load>) {
     let (config, start) = (checker.config, Instant::now());
     let load = || load.lock().expect("no thread panics");
@@ -59,8 +85,8 @@ fn rounds(checker: &Checker, time: Duration, load: &Mutex<Load>) {
         config.get::<training::Settings>().steps,
         ROUND.min(time / 8),
     );
-    // This copy keeps its own place in the kernel log, whatever the health check reads meanwhile.
-    let (mut state, mut steps) = (record::read(), least_steps);
+    let (mut state, mut steps) = (unsnoozed(), least_steps);
+    load().add_findings(open_events(&state));
     let mut look = || {
         let findings = checker.look(&mut state);
         load().add_findings(findings);

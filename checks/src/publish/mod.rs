@@ -1,8 +1,7 @@
 //! Publishing the node's summary through Slurm, and answering the requests that are left there.
 //!
 //! Slurm has no way to change a field only if it is unchanged. So each write follows a read at once,
-//! and both sides look again afterwards: the node at its next health check, and the administrator's
-//! command a moment later.
+//! and the administrator's command looks again a moment later.
 
 pub mod requests;
 mod versions;
@@ -14,7 +13,7 @@ use gpuwarden_policy::config::{NodeField, StatusSettings};
 use gpuwarden_policy::finding::{Advice, Finding, Verdict};
 use gpuwarden_policy::record::{Input, Stage};
 use gpuwarden_policy::summary::{
-    Entry, MOST_REQUESTS, Obstacle, Problem, Published, Request, Summary,
+    Fields, MOST_REQUESTS, Obstacle, Problem, Published, Request, Summary,
 };
 
 use crate::checker::Checker;
@@ -88,13 +87,10 @@ impl<'a> Publisher<'a> {
         )
     }
 
-    /// Publishes the summary if that is due.
-    pub fn publish(&self) {
+    pub fn is_due(&self) -> bool {
         let published = published::read().unwrap_or_default();
         let (summary, settings) = (self.summary(&record::read()), self.settings(&published));
-        if published.is_due(&summary, &settings, node::now()) {
-            self.exchange(false, |_| {});
-        }
+        published.is_due(&summary, &settings, node::now())
     }
 
     /// Publishes, and carries out the waiting requests. Without `may_work`, which only the holder of
@@ -137,8 +133,10 @@ impl<'a> Publisher<'a> {
         {
             log::warning(format!("{}. {}", warning.message, warning.advice));
         }
-        // The health check's own run must not be undone by an older copy of the state.
-        if let Ok(Some(locked)) = record::Locked::try_take() {
+        // The metrics say how publishing went. Whoever holds the lock writes them anyway.
+        if self.checker.config.settings.metrics.textfile.is_some()
+            && let Ok(Some(locked)) = record::Locked::try_take()
+        {
             metrics::write_textfile(self.checker.config, &locked.state).unwrap_or_else(log::error);
         }
         taken
@@ -146,22 +144,21 @@ impl<'a> Publisher<'a> {
 
     fn read_and_write(&self, published: &mut Published, may_work: bool) -> Result<Option<Request>> {
         let (slurm, settings) = (&self.checker.slurm, self.settings(published));
-        let mut rest = Default::default();
+        let mut rest = published.has.clone();
         if published.is_due(&self.summary(&record::read()), &settings, node::now()) {
-            versions::add_the_rest(&mut rest, self.checker.config);
-        } else {
-            rest = published.has.clone();
+            rest = versions::the_rest(self.checker.config);
         }
-        // Taking a request into the record can wait for a lock, so the field is then read again.
-        let (in_slurm, fields) = loop {
-            let (in_slurm, fields) = slurm.fields()?;
-            let entry = fields.entry().map(|(_, entry)| entry);
-            if !entry.map_or(Ok(false), |entry| {
-                self.take_quick_requests(entry, published)
-            })? {
-                break (in_slurm, fields);
-            }
-        };
+        let (mut in_slurm, mut fields) = slurm.fields()?;
+        let is_unknown_drain =
+            in_slurm.own_drain().is_some() && record::read().record.drain.is_none();
+        if is_unknown_drain && self.bad_config.is_none() {
+            self.checker.tell(Input::Drained, true);
+            (in_slurm, fields) = slurm.fields()?;
+        }
+        // Changing the record can wait for a lock, so the field is then read again.
+        while self.take_quick_requests(&fields, published)? {
+            (in_slurm, fields) = slurm.fields()?;
+        }
         let (state, now) = (record::read(), node::now());
         let found = fields
             .entry()
@@ -185,21 +182,10 @@ impl<'a> Publisher<'a> {
             .requests
             .retain(|request| !published.taken.contains(&request.id));
         entry.drop_old_answers(now);
-        let mut taken = None;
-        if may_work && self.bad_config.is_none() {
-            entry.end_unfinished(now);
-            while let Some(request) = entry.requests.first().cloned().filter(|_| taken.is_none()) {
-                // It leaves the field before it is carried out, so no reboot can make it run twice.
-                entry.add_answer(match request.objection(&state.record, now) {
-                    Some(why) => {
-                        request.answer(Some(Verdict::Error), &format!("not done, as {why}"), now)
-                    }
-                    None => taken
-                        .insert(request)
-                        .answer(None, "the node is at work on it", now),
-                });
-            }
-        }
+        let may_work = may_work && self.bad_config.is_none();
+        let taken = may_work
+            .then(|| entry.take_request(&state.record, now))
+            .flatten();
 
         let mut summary = self.summary(&state);
         let (digest, is_due) = (summary.digest(), published.is_due(&summary, &settings, now));
@@ -241,10 +227,10 @@ impl<'a> Publisher<'a> {
     }
 
     /// Takes the snoozes and notes into the record. Says whether there were any.
-    fn take_quick_requests(&self, entry: &Entry, published: &mut Published) -> Result<bool> {
-        if self.bad_config.is_some() {
+    fn take_quick_requests(&self, fields: &Fields, published: &mut Published) -> Result<bool> {
+        let Some((_, entry)) = fields.entry().filter(|_| self.bad_config.is_none()) else {
             return Ok(false);
-        }
+        };
         // A diskless node has lost its note with its record.
         let note = entry
             .summary

@@ -47,12 +47,12 @@ pub fn at_hand(state: &State) -> Versions {
                 .map(|it| config_digest(&it)),
         ),
     ];
-    add(&mut versions, others);
+    versions.extend(known(others));
     versions
 }
 
-/// Adds those that are read only when the node publishes.
-pub fn add_the_rest(versions: &mut Versions, config: &Config) {
+/// Those that are read only when the node publishes.
+pub fn the_rest(config: &Config) -> Versions {
     let firmware = |nic| node::attribute(nics::folder(&nic).join("fw_ver"));
     let adapters = nics::all().into_iter().filter(|nic| nic.rdma);
     // It prints "Fabric Manager version is : 580.95.05".
@@ -65,20 +65,15 @@ pub fn add_the_rest(versions: &mut Versions, config: &Config) {
         .split_whitespace()
         .rfind(is_version)
         .map(str::to_owned);
-    add(
-        versions,
-        [
-            ("nic_firmware", distinct(adapters.map(firmware))),
-            ("fabric_manager", manager),
-        ],
-    );
+    known([
+        ("nic_firmware", distinct(adapters.map(firmware))),
+        ("fabric_manager", manager),
+    ])
 }
 
-fn add<const N: usize>(versions: &mut Versions, more: [(&str, Option<String>); N]) {
-    let known = more
-        .into_iter()
-        .filter_map(|(key, value)| Some((key.to_owned(), one_line(&value?, 80))));
-    versions.extend(known);
+fn known<const N: usize>(versions: [(&str, Option<String>); N]) -> Versions {
+    let one = |(key, value): (&str, Option<String>)| Some((key.to_owned(), one_line(&value?, 80)));
+    versions.into_iter().filter_map(one).collect()
 }
 
 /// Comments, line ends and the order of keys make no difference.

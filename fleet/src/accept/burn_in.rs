@@ -10,7 +10,7 @@ use gpuwarden_policy::finding::{Finding, Verdict};
 use gpuwarden_policy::text::{counted, lasting, one_line};
 use gpuwarden_policy::units::Span;
 
-use super::on_node::{Order, SERVICE, Told};
+use super::on_node::{Order, SERVICE, Stage, Told};
 use super::{Tested, condemn};
 use crate::jobs::{Jobs, Outcome, is_interrupted};
 use crate::scheduling::nodes::Node;
@@ -45,11 +45,7 @@ pub fn run(sweeper: &Sweeper, journal: &mut Journal, configs: Configs) -> Result
         let mut tested = journal()
             .part::<Tested>(name)
             .unwrap_or_else(|| Tested::new(name));
-        let obstacle = match nodes.get(name) {
-            Some(node) => node.obstacle(true),
-            None => Some("Slurm no longer lists it".to_owned()),
-        };
-        let mut trouble = obstacle.map(|why| not_tested(&format!("no job can run on it: {why}")));
+        let mut trouble = obstacle(nodes.get(name));
         while trouble.is_none() && !tested.is_done(time) && !is_interrupted() {
             let lent = {
                 let head = &journal().head;
@@ -60,17 +56,21 @@ pub fn run(sweeper: &Sweeper, journal: &mut Journal, configs: Configs) -> Result
             };
             let order = Order {
                 seconds: part_length(&nodes[name], time - tested.load.seconds),
-                is_first: tested.load.seconds == 0,
+                stage: if tested.load.seconds == 0 {
+                    Stage::First
+                } else {
+                    Stage::Load
+                },
                 lent,
                 may_be_drained: sweeper.apply,
             };
             trouble = part(&jobs, number, &nodes[name], &order, &mut tested)?;
-            if is_interrupted() {
+            if is_interrupted() || trouble.is_some() {
                 break;
             }
             tested.judge(config.get::<Settings>());
             // What could not be tested is tried again by a run that resumes this one.
-            if trouble.is_none() && tested.verdict != Verdict::Error {
+            if tested.verdict != Verdict::Error {
                 journal().keep_part(name, &tested)?;
             }
             condemn(sweeper, &mut journal(), &tested, configs)?;
@@ -109,10 +109,61 @@ fn part_length(node: &Node, left: u64) -> u64 {
     left.div_ceil(left.div_ceil(longest).max(1))
 }
 
-fn not_tested(why: &str) -> Finding {
-    Finding::new(CHECK, Verdict::Error, "not-tested", why).advise(
+/// Why no job can run on the node. If gpuwarden has drained it meanwhile, that is its verdict.
+fn obstacle(node: Option<&Node>) -> Option<Finding> {
+    if let Some(reason) = node.and_then(|node| node.state.own_drain()) {
+        let found = Finding::new(
+            CHECK,
+            Verdict::Fail,
+            "drained",
+            format!("is drained: {reason}"),
+        );
+        return Some(found.advise("`gpuwarden status` on it has the evidence."));
+    }
+    let why = node.map_or(Some("Slurm no longer lists it".to_owned()), |node| {
+        node.obstacle(true)
+    })?;
+    Some(Finding::new(CHECK, Verdict::Error, "not-tested", format!("no job can run on it: {why}")).advise(
         "A node that somebody else has drained must be undrained first. Put it in a reservation of your own, to keep users off it.",
-    )
+    ))
+}
+
+/// The pair tests may have caused a fault, and a node may have waited hours for the others.
+pub fn look_once_more(
+    sweeper: &Sweeper,
+    journal: &mut Journal,
+    all: &mut [Tested],
+    configs: Configs,
+) -> Result<()> {
+    let (jobs, nodes) = (sweeper.jobs(journal)?, sweeper.look_again(journal)?);
+    let (before, order) = (
+        all.to_vec(),
+        Order {
+            seconds: 0,
+            stage: Stage::LastLook,
+            lent: None,
+            may_be_drained: sweeper.apply,
+        },
+    );
+    let names = Vec::from_iter(before.iter().map(|tested| [tested.name.clone()]));
+    let work = |number: usize, [name]: &[String; 1]| {
+        let mut tested = before[number].clone();
+        let trouble = match obstacle(nodes.get(name)) {
+            None => part(&jobs, number, &nodes[name], &order, &mut tested)?,
+            obstacle => obstacle,
+        };
+        tested.checks.extend(trouble);
+        tested.judge(configs(name)?.get::<Settings>());
+        Ok(tested)
+    };
+    let sound = names
+        .iter()
+        .enumerate()
+        .filter(|(at, _)| before[*at].verdict <= Verdict::Warn);
+    rounds::run(sound.collect(), MOST_AT_ONCE, work, |number, tested| {
+        all[number] = tested;
+        Ok(())
+    })
 }
 
 /// Adds what the job found to `tested`. Returns the finding for a job that did not do its part.

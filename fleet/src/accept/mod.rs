@@ -44,6 +44,7 @@ fn test(sweeper: &Sweeper, journal: &mut Journal, configs: Configs) -> Result<(A
     let mut nodes = burn_in::run(sweeper, journal, configs)?;
     finish::require_no_interrupt()?;
     let trials = sweeper.run(journal)?;
+    burn_in::look_once_more(sweeper, journal, &mut nodes, configs)?;
     finish::require_no_interrupt()?;
     let sweep = finish::conclude(journal, &trials, configs)?;
     for node in &mut nodes {

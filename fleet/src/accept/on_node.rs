@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use gpuwarden_checks::bundle;
 use gpuwarden_checks::bundle::gpus::Identity;
 use gpuwarden_checks::burn_in::{self, Load};
 use gpuwarden_checks::checker::Checker;
-use gpuwarden_checks::{bundle, undrain};
 use gpuwarden_host::{child, config, node, record};
 use gpuwarden_policy::finding::{Finding, Verdict};
 use gpuwarden_policy::record::Input;
@@ -18,14 +18,22 @@ use crate::sweeper::own_checks::{self, Checks};
 
 pub const SERVICE: &str = "burn-in";
 
-/// Seconds. The pair tests come after the last part, and may wait for their partners.
-const MAY_BE_DRAINED_FOR: u64 = 24 * 3600;
+/// Seconds. The pair tests come after the last part. A later drain is learnt with the next summary.
+const MAY_BE_DRAINED_FOR: u64 = 2 * 3600;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stage {
+    /// All the node's checks, then load.
+    First,
+    Load,
+    /// After the pair tests, with no load: what has gone wrong since the last part?
+    LastLook,
+}
 
 #[derive(Serialize, Deserialize)]
 pub struct Order {
     pub seconds: u64,
-    /// All the node's checks come first.
-    pub is_first: bool,
+    pub stage: Stage,
     /// The reason and the time of a drain that was lifted for this.
     pub lent: Option<(String, u64)>,
     pub may_be_drained: bool,
@@ -59,32 +67,35 @@ pub fn serve(args: &[String]) -> Result<()> {
         let until = node::now() + order.seconds + MAY_BE_DRAINED_FOR;
         checker.tell(Input::SweepMayDrain { until }, false);
     }
-    if order.is_first {
+    if order.stage == Stage::First {
         let (machine, gpus) = bundle::identify(&config);
         child::tell(&Told::Hardware(Hardware { machine, gpus }));
-        let mut findings = own_checks::run(&config, &node, Some(Checks::ForReturn)).0;
+        let mut findings = own_checks::run(&config, &node, Some(Checks::ForAcceptance)).0;
         findings.retain(|found| found.verdict > Verdict::Pass);
-        // An event with no remedy since fails the node, and is itself what the report should name.
-        if findings.iter().any(|found| found.code == undrain::UNPROVEN) {
-            findings.retain(|found| found.check != "drain");
-            let events = findings
-                .iter_mut()
-                .filter(|found| found.code == undrain::UNPROVEN);
-            events.for_each(|found| found.verdict = Verdict::Fail);
-        }
+        findings.extend(snoozes());
         let has_failed = Verdict::of(&findings) == Verdict::Fail;
         child::tell(&Told::Checked(findings));
         if has_failed {
             return Ok(());
         }
     }
-    let mut load = burn_in::probe::run(&checker, Duration::from_secs(order.seconds));
-    // Between two parts, only the health check reads the kernel log.
-    let record = record::read().record;
-    let events = record
-        .confirmed_faults()
-        .filter(|fault| fault.finding.event);
-    load.add_findings(events.map(|fault| fault.finding.clone()));
-    child::tell(&Told::Load(load));
+    child::tell(&Told::Load(match order.stage {
+        Stage::LastLook => burn_in::probe::look(&checker),
+        _ => burn_in::probe::run(&checker, Duration::from_secs(order.seconds)),
+    }));
     Ok(())
+}
+
+fn snoozes() -> impl Iterator<Item = Finding> {
+    let snoozes = record::read().record.snoozes.into_iter();
+    snoozes
+        .filter(|snooze| node::now() < snooze.until)
+        .map(|snooze| {
+            let message = format!(
+                "has a snooze on its {} check, which may hide a fault from this test",
+                snooze.what.check.name()
+            );
+            Finding::new(burn_in::CHECK, Verdict::Warn, "snoozed", message)
+                .advise("`gpuwarden snooze --cancel` ends it.")
+        })
 }

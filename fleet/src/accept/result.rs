@@ -131,14 +131,19 @@ impl Tested {
             "see the findings on the switches and the fleet".to_owned(),
             |it| it.message.clone(),
         );
-        // After a failed burn-in, that the node may not return is no news.
-        own.retain(|found| {
-            found.verdict > Verdict::Pass
-                && !(found.check == "drain" && self.verdict == Verdict::Fail)
-        });
+        own.retain(|found| found.verdict > Verdict::Pass);
         if own.is_empty() && verdict != Verdict::Pass && self.verdict < Verdict::Error {
             let message = format!("has no good result with a partner: {why}");
-            let found = Finding::new(CHECK, verdict.max(Verdict::Warn), "no-pair", message);
+            let found = Finding::new(
+                CHECK,
+                if verdict == Verdict::Skip {
+                    Verdict::Error
+                } else {
+                    verdict
+                },
+                "no-pair",
+                message,
+            );
             own.push(found.advise("Its network is not proved. Name a second node like it, or try again when one is idle."));
         }
         self.add(own);

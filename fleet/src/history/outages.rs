@@ -144,15 +144,30 @@ impl Outage {
 pub fn complete(outages: &mut Vec<Outage>, node: &Listed) {
     let mut unmatched = Vec::from_iter(node.summary().into_iter().flat_map(|it| &it.drains));
     let is_drained = node.state.own_drain().is_some();
-    for outage in outages.iter_mut() {
+    let mut next = 0;
+    while next < outages.len() {
+        let (outage, later) = outages[next..].split_first_mut().expect("it is not empty");
+        next += 1;
         let during = (0..unmatched.len()).filter(|at| outage.is_during(unmatched[*at]));
-        if let Some(at) = during.min_by_key(|at| unmatched[*at].at.abs_diff(outage.start)) {
-            let drain = unmatched.remove(at);
-            outage.note = drain.note.clone();
-            if outage.fault.is_empty() {
-                outage.fault = drain.fault.clone();
-            }
+        let Some(at) = during.min_by_key(|at| unmatched[*at].at.abs_diff(outage.start)) else {
+            continue;
+        };
+        let drain = unmatched.remove(at);
+        outage.note = drain.note.clone();
+        if outage.fault.is_empty() {
+            outage.fault = drain.fault.clone();
         }
+        // A retest or an acceptance test lifts the drain for a time, and only the node knows that it went on.
+        let is_part = |it: &&mut Outage| it.is_ours && drain.until.is_none_or(|end| it.start < end);
+        let mut parts = 0;
+        for part in later.iter_mut().take_while(is_part) {
+            (outage.end, parts) = (part.end, parts + 1);
+            outage.stages.append(&mut part.stages);
+        }
+        if drain.until.is_none() && node.reserved_at.is_some() {
+            outage.end = None;
+        }
+        outages.drain(next..next + parts);
     }
     let summary_at = node.summary().map(|summary| summary.at);
     for drain in unmatched {
@@ -162,7 +177,7 @@ pub fn complete(outages: &mut Vec<Outage>, node: &Listed) {
             // If it was returned by hand, its last summary is all that is known of when.
             end: drain
                 .until
-                .or(summary_at.filter(|_| !is_drained))
+                .or(summary_at.filter(|_| !is_drained && node.reserved_at.is_none()))
                 .map(|end| end.max(drain.at)),
             is_ours: true,
             reason: node

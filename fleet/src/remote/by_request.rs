@@ -123,12 +123,16 @@ pub fn run(
                     None
                 }
                 None if entry.knows(request.id) => None,
-                None if entry.requests.iter().any(|it| it.action == request.action) => {
+                None if entry
+                    .requests
+                    .iter()
+                    .any(|it| it.at >= request.at && it.action.replaces(&request.action)) =>
+                {
                     Some(Outcome::new(
                         name,
                         Verdict::Warn,
                         How::Waiting,
-                        "somebody has made the same request since",
+                        "a later request has taken its place",
                     ))
                 }
                 None => {

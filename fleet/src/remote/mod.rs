@@ -12,7 +12,8 @@ use gpuwarden_host::slurm::Commands;
 use gpuwarden_host::{node, trust};
 use gpuwarden_policy::config::Config;
 use gpuwarden_policy::finding::Verdict;
-use gpuwarden_policy::record::{Stage, reason};
+use gpuwarden_policy::record::Stage;
+use gpuwarden_policy::record::reason::Proof;
 use gpuwarden_policy::summary::{Action, Request};
 use gpuwarden_policy::units::Span;
 use serde::Serialize;
@@ -103,8 +104,8 @@ fn without_asking(node: &Listed, action: &Action, cluster: &Cluster) -> Option<(
             .summary()
             .is_some_and(|it| it.stage == Stage::InService);
     match (node.state.own_drain(), node.state.hands_off()) {
-        (Some(reason), _) if is_undrain && reason::is_from_sweep(reason) => {
-            let command = reason::command_to_return(reason);
+        (Some(_), _) if is_undrain && node.proof() != Proof::OwnChecks => {
+            let command = node.proof().command();
             let text = format!(
                 "no check on one node can clear its fault; run `gpuwarden {command} --nodes {}`",
                 node.name

@@ -1,12 +1,17 @@
 //! The nodes, as `scontrol show node` prints them.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, ensure};
 use gpuwarden_host::slurm::Commands;
 use gpuwarden_host::slurm::conf::gres::{gpu_count, gpu_entries};
 use gpuwarden_policy::hostlist::{self, stem_and_number};
 use gpuwarden_policy::node_state::NodeState;
+use gpuwarden_policy::record::reason::Proof;
 use gpuwarden_policy::summary::{Content, Entry, Fields, Summary};
-use gpuwarden_policy::text::one_line;
+use gpuwarden_policy::text::{field, one_line};
+
+use crate::sweeper::retest::RESERVATIONS;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Listed {
@@ -17,6 +22,8 @@ pub struct Listed {
     pub booted_at: Option<u64>,
     pub partitions: Vec<String>,
     pub has_gpus: bool,
+    /// Since when a reservation of gpuwarden's has held it for a test.
+    pub reserved_at: Option<u64>,
     pub fields: Fields,
 }
 
@@ -31,6 +38,20 @@ pub fn read(slurm: Commands) -> Result<Vec<Listed>> {
         "Slurm shows you no node; with PrivateData=nodes only operators see them"
     );
     Ok(nodes)
+}
+
+/// `reservations` is from `scontrol --oneliner show reservation`.
+pub fn mark_reserved(nodes: &mut [Listed], reservations: &str) -> Result<()> {
+    let is_ours = |line: &&str| {
+        field(line, "ReservationName").is_some_and(|name| name.starts_with(RESERVATIONS))
+    };
+    for line in reservations.lines().filter(is_ours) {
+        let held = BTreeSet::from_iter(hostlist::expand(field(line, "Nodes").unwrap_or_default())?);
+        for node in nodes.iter_mut().filter(|node| held.contains(&node.name)) {
+            node.reserved_at = field(line, "StartTime").and_then(|time| time.parse().ok());
+        }
+    }
+    Ok(())
 }
 
 /// In the order of their names.
@@ -79,6 +100,7 @@ fn one(record: &str) -> Option<Listed> {
             .map(|it| one_line(it, 100))
             .collect(),
         has_gpus: gpu_count(&gpu_entries(word("Gres"))) > 0,
+        reserved_at: None,
         fields: Fields {
             extra: Content::parse(line("Extra")),
             comment: Content::parse(line("Comment")),
@@ -93,6 +115,13 @@ impl Listed {
 
     pub fn summary(&self) -> Option<&Summary> {
         self.entry()?.summary.as_ref()
+    }
+
+    /// What the node must pass to return, if gpuwarden has drained it.
+    pub fn proof(&self) -> Proof {
+        let by_reason = Proof::for_reason(self.state.own_drain().unwrap_or_default());
+        self.summary()
+            .map_or(by_reason, |summary| summary.proof.max(by_reason))
     }
 
     /// Nodes without GPUs count only where gpuwarden runs on them.
@@ -122,7 +151,7 @@ impl Choice {
         let mut chosen = Vec::from_iter(all);
         match &self.nodes {
             Some(list) => {
-                let mut names = std::collections::BTreeSet::from_iter(hostlist::expand(list)?);
+                let mut names = BTreeSet::from_iter(hostlist::expand(list)?);
                 chosen.retain(|node| names.remove(&node.name));
                 let unknown = one_line(&hostlist::fold(&names), 300);
                 ensure!(names.is_empty(), "Slurm does not list {unknown}");
@@ -130,7 +159,12 @@ impl Choice {
             None => chosen.retain(|node| node.is_in_fleet()),
         }
         if let Some(list) = &self.partition {
-            let wanted = Vec::from_iter(list.split(',').map(str::trim));
+            let wanted = Vec::from_iter(
+                list.split(',')
+                    .map(str::trim)
+                    .filter(|name| !name.is_empty()),
+            );
+            ensure!(!wanted.is_empty(), "--partition needs a name");
             for name in &wanted {
                 let is_known = all
                     .iter()

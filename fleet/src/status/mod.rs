@@ -56,7 +56,7 @@ impl Clock {
     }
 }
 
-/// What Slurm knows of the cluster: two calls of scontrol, whatever its size.
+/// What Slurm knows of the cluster: three calls of scontrol, whatever its size.
 pub struct Cluster {
     pub nodes: Vec<Listed>,
     pub settings: Settings,
@@ -65,7 +65,9 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn read(slurm: Commands, field: NodeField) -> Result<Cluster> {
-        let (nodes, settings) = (listing::read(slurm)?, slurm.settings()?);
+        let (mut nodes, settings) = (listing::read(slurm)?, slurm.settings()?);
+        let programs = slurm.0.clone().with_plain_times();
+        listing::mark_reserved(&mut nodes, &Commands(&programs).show_all("reservation")?)?;
         Ok(Cluster {
             clock: Clock::new(&settings, field),
             nodes,

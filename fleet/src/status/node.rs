@@ -84,17 +84,28 @@ fn judge(node: &Listed, clock: Clock) -> (State, Vec<Problem>) {
     } else if node.state.has_lost_reason() && node.summary().is_some_and(|it| it.stage.is_drained())
     {
         return drained(node, "a reboot has replaced the reason", clock);
+    }
+    // What a node last said of a fault stands, whatever has become of it since.
+    let with_failures = |state, own| {
+        let failures = node
+            .summary()
+            .map(|it| failures(it, ""))
+            .unwrap_or_default();
+        (state, [failures, vec![own]].concat())
+    };
+    if let Some(since) = node.reserved_at.filter(|_| node.state.reason().is_none()) {
+        let text = "is held by `gpuwarden accept` or `sweep --retest`";
+        let advice =
+            "If that was killed, the same command resumes it, and any sweep releases the nodes.";
+        return with_failures(
+            State::UnderTest,
+            problem("status:under-test", Verdict::Warn, text, advice, since),
+        );
     } else if node.state.is_powered_off() && node.state.reason().is_none() {
         let text = "Slurm has powered it off";
-        return (
+        return with_failures(
             State::PoweredOff,
-            vec![problem(
-                "slurm:powered-off",
-                Verdict::Skip,
-                text,
-                "",
-                clock.now,
-            )],
+            problem("slurm:powered-off", Verdict::Skip, text, "", clock.now),
         );
     } else if node.state.is_out_of_use() || node.state.is_rebooting_now() {
         return (State::OutOfService, out_of_service(node, since));
@@ -111,11 +122,7 @@ fn judge(node: &Listed, clock: Clock) -> (State, Vec<Problem>) {
             advice,
             summary.at,
         );
-        // What it last said of a fault still stands.
-        return (
-            State::Silent,
-            [failures(summary, ""), vec![silence]].concat(),
-        );
+        return with_failures(State::Silent, silence);
     }
     in_service(summary, clock.now)
 }
@@ -127,7 +134,7 @@ fn drained(node: &Listed, reason: &str, clock: Clock) -> (State, Vec<Problem>) {
     let is_silent = clock.is_silent(node) && !node.state.is_rebooting();
     let back = format!(
         "Then run `gpuwarden {} --nodes {NODES}`.",
-        reason::command_to_return(reason)
+        node.proof().command()
     );
     let progress = summary.map_or("", |it| &it.progress);
     let progress = if progress.is_empty() {
@@ -138,7 +145,11 @@ fn drained(node: &Listed, reason: &str, clock: Clock) -> (State, Vec<Problem>) {
     let by_itself = "It returns by itself if it passes.";
     let (state, next) = match (mark.map(|mark| mark.stage), summary) {
         (Some(MarkStage::NeedsPerson), Some(it)) if it.stage == Stage::NeedsPerson => {
-            (State::NeedsPerson, format!("{progress} {back}"))
+            // What follows a colon there is the fault once more.
+            let why = progress
+                .split_once(": ")
+                .map_or(progress.clone(), |(why, _)| format!("{why}."));
+            (State::NeedsPerson, format!("{why} {back}"))
         }
         (Some(MarkStage::NeedsPerson), _) => (State::NeedsPerson, back),
         _ if is_silent || (node.state.is_down() && !node.state.is_rebooting()) => (
@@ -273,13 +284,13 @@ fn never_reported(node: &Listed, clock: Clock) -> Problem {
                 "has no summary, as its {} in Slurm holds something of the site's",
                 clock.field
             ),
-            "gpuwarden never overwrites that. Clear it, or set status.field on the nodes to \"extra\" or \"comment\", whichever is free.",
+            "gpuwarden never overwrites that. Set status.field on the nodes to \"extra\" or \"comment\", whichever is free. Or clear it, and run `gpuwarden check --passive --nodes {nodes}`.",
         )
     } else {
         error(
             "status:never-reported",
-            "has never published a summary",
-            "Its health check has not run, or its status.field is \"none\". Run `gpuwarden doctor` on it.",
+            "has published no summary",
+            "Its health check has not run since the field was last cleared, or its status.field is \"none\". Run `gpuwarden doctor` on it.",
         )
     }
 }

@@ -14,6 +14,8 @@ pub enum State {
     /// A check has failed, and must fail again before that counts.
     Suspect,
     Warning,
+    /// An acceptance test or a retest holds it in a reservation.
+    UnderTest,
     /// Somebody else has drained it, or it is down or in maintenance.
     OutOfService,
     Silent,
@@ -37,6 +39,7 @@ impl State {
             ],
             State::Suspect => ["suspect", "Failing, not confirmed yet", "suspect"],
             State::Warning => ["warning", "Warnings", "with warnings"],
+            State::UnderTest => ["under-test", "Reserved for a test", "under test"],
             State::OutOfService => [
                 "out-of-service",
                 "Out of service, not by gpuwarden",

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use gpuwarden_host::node;
 use gpuwarden_host::slurm::Slurm;
+use gpuwarden_policy::hostlist;
 use gpuwarden_policy::record::reason;
 use gpuwarden_policy::repair_mark::{Mark, MarkStage};
 use gpuwarden_policy::text::timestamp;
@@ -40,6 +41,12 @@ pub fn unfinished(
         let is_resumed = is_same && !is_old && !fresh && found.is_none();
         // A user's job could take a new node between the old reservation and the next.
         if !(is_resumed && burn_in.is_some()) {
+            if journal.head.is_holding && burn_in.is_some() {
+                let nodes = hostlist::fold(&journal.head.accepted);
+                eprintln!(
+                    "gpuwarden: releasing {nodes} from an acceptance test that was killed; they have not been accepted"
+                );
+            }
             retest::release(sweeper.config, &mut journal, &Default::default())?;
         }
         if !is_resumed && (is_old || is_same) {

@@ -44,7 +44,7 @@ pub fn run(sweeper: &Sweeper, journal: &mut Journal, configs: Configs) -> Result
 
 pub(crate) fn require_no_interrupt() -> Result<()> {
     if is_interrupted() {
-        bail!("interrupted, and the sweep's jobs are cancelled; the same command resumes it");
+        bail!("interrupted, and its jobs are cancelled; the same command resumes it");
     }
     Ok(())
 }

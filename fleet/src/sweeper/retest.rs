@@ -16,8 +16,11 @@ use super::journal::Journal;
 use crate::jobs::programs;
 use crate::scope::reserved_nodes;
 
+/// What the names of our reservations begin with.
+pub const RESERVATIONS: &str = "gpuwarden-";
+
 pub fn reservation(journal: &Journal) -> String {
-    format!("gpuwarden-{}", journal.id)
+    format!("{RESERVATIONS}{}", journal.id)
 }
 
 fn slurm(config: &Config, node: &str) -> Slurm {

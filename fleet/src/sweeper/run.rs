@@ -100,6 +100,7 @@ impl Sweeper<'_> {
         checked: &BTreeSet<&String>,
     ) -> (JobSpec, JobSize) {
         let checks = |node: &String| match journal.head.drained.contains_key(node) {
+            true if journal.head.request.burn_in.is_some() => Some(Checks::ForAcceptance),
             true => Some(Checks::ForReturn),
             false => journal
                 .head

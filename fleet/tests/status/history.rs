@@ -2,6 +2,7 @@
 
 use gpuwarden_fleet::history::{hit_jobs, outages};
 use gpuwarden_policy::repair_mark::MarkStage;
+use gpuwarden_policy::summary::PastDrain;
 use proptest::prelude::*;
 
 use super::*;
@@ -75,4 +76,31 @@ proptest! {
         let total: u64 = outages.iter().map(|it| it.end.unwrap() - it.start).sum();
         prop_assert_eq!(total, rows.iter().map(|(_, length, _)| length).sum::<u64>());
     }
+}
+
+#[test]
+fn a_drain_that_a_test_lifted_for_a_time_counts_once_and_has_not_ended() {
+    let drain = |at, until| PastDrain {
+        at,
+        until,
+        ..PastDrain::default()
+    };
+    let summary = Summary {
+        drains: vec![drain(100, Some(405)), drain(405, None)],
+        ..healthy()
+    };
+    let mut node = nodes([shown("n1", "IDLE+MAINTENANCE+RESERVED", "", Some(summary))]);
+    listing::mark_reserved(
+        &mut node,
+        "ReservationName=gpuwarden-sweep-1 StartTime=700 Nodes=n[1-2]",
+    )
+    .unwrap();
+    let rows = [(100, 200), (300, 400), (405, 500), (600, 700)]
+        .map(|(start, end)| format!("n1|{start}|{end}|DRAIN|gpuwarden: x"));
+    let mut all = outages::parse(&rows.join("\n")).remove("n1").unwrap();
+    outages::complete(&mut all, &node[0]);
+    assert_eq!(
+        Vec::from_iter(all.iter().map(|it| (it.start, it.end))),
+        [(100, Some(400)), (405, None)]
+    );
 }

@@ -83,6 +83,10 @@ fn a_fault_shows_through_silence_and_through_another_persons_drain() {
         ..failing("gpu", "", Stage::Suspect)
     };
     assert_eq!(
+        state("IDLE+CLOUD+POWERED_DOWN", "", Some(withheld.clone())),
+        "fail powered-off"
+    );
+    assert_eq!(
         state("IDLE+DRAIN", "fans", Some(withheld.clone())),
         "fail out-of-service"
     );

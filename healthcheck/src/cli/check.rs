@@ -110,9 +110,7 @@ pub(super) fn here(
     report.remark("applied", &apply, None)?;
     report.remark("decision", &decision, None)?;
     line.map(|line| report.conclude(line)).transpose()?;
-    if apply || !is_passive {
-        global.publish();
-    }
+    global.publish();
     report.finish()
 }
 

@@ -101,9 +101,10 @@ fn text(status: &Status) -> Result<Verdict> {
                 timestamp(it.at)
             )
         });
-        let answers = entry.answers.iter().filter(|it| {
-            !["note", "snooze"].contains(&&*it.to) && now.saturating_sub(it.at) < 12 * 3600
-        });
+        let answers = entry
+            .answers
+            .iter()
+            .filter(|it| !it.is_quick && now.saturating_sub(it.at) < 12 * 3600);
         let answers = answers.map(|it| match it.verdict {
             Some(verdict) => format!(
                 "`{}` ended {} ({verdict}): {}",

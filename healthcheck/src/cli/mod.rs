@@ -217,14 +217,17 @@ impl Global {
         }
     }
 
-    /// Publishes what a command has changed. A run with `--config` only tries something out.
+    /// Publishes what a command has changed, and takes the snoozes and notes that wait in Slurm.
+    ///
+    /// A run with `--config` only tries something out. The first summary is left to the health
+    /// check, which may not be set up yet.
     fn publish(&self) {
-        let own = self
-            .own_name()
-            .and_then(|node| Ok((self.config_for(&node)?, node)));
-        // The first summary is left to the health check, which may not be set up yet.
-        if let (Ok((config, node)), None, Some(_)) = (own, &self.config, published::read()) {
-            Publisher::new(&Checker::new(&config, &node)).publish();
+        if self.config.is_none()
+            && published::read().is_some_and(|it| it.digest.is_some() || it.obstacle.is_some())
+            && let Ok(node) = self.own_name()
+            && let Ok(config) = self.config_for(&node)
+        {
+            Publisher::new(&Checker::new(&config, &node)).answer_requests(false);
         }
     }
 

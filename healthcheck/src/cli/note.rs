@@ -55,6 +55,8 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
 }
 
 pub(super) fn here(note: Note, global: &Global) -> Result<Verdict> {
+    // An earlier one that still waits in Slurm would otherwise replace this one.
+    global.publish();
     let receipt = note.receipt();
     Locked::take()?.note(Input::Note(note))?;
     global.publish();

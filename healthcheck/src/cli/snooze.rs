@@ -52,6 +52,8 @@ pub fn run(args: &Args, global: &Global) -> Result<Verdict> {
 /// With `is_one_of_many`, it is no error to cancel a snooze that this node does not have.
 pub(super) fn here(snooze: Snooze, is_one_of_many: bool, global: &Global) -> Result<Verdict> {
     ensure!(trust::is_root(), "snooze needs root");
+    // An earlier one that still waits in Slurm would otherwise undo this one.
+    global.publish();
     let (locked, now) = (Locked::take()?, node::now());
     let (what, until, before) = (
         &snooze.what.clone(),

@@ -65,7 +65,7 @@ pub(super) fn here(force: bool, global: &Global) -> Result<Verdict> {
     let why = match objection {
         Objection::FailedSweep => bail!(
             "a sweep drained it, and no check on one node can clear that; run `gpuwarden {} --nodes {node}`",
-            global.checker(&config, &node).target(true).refreshed(record::read().record).0.command_to_return()
+            global.checker(&config, &node).target(true).refreshed(record::read().record).0.proof().command()
         ),
         Objection::NotRestored => {
             super::leases::add(&mut report)?;

@@ -103,6 +103,7 @@ fn node(name: String, case: usize) -> Listed {
         booted_at: None,
         partitions: Vec::new(),
         has_gpus: true,
+        reserved_at: None,
         fields: Fields {
             extra: Content::Ours(entry.into()),
             comment: Content::Empty,

@@ -20,7 +20,7 @@ impl Default for StatusSettings {
     fn default() -> Self {
         StatusSettings {
             field: NodeField::Extra,
-            interval: Span::secs(8 * 3600),
+            interval: Span::secs(12 * 3600),
         }
     }
 }

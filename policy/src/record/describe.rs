@@ -1,7 +1,8 @@
 //! What an administrator is told about a node's state in Slurm, and what to do next.
 
+use super::reason::Proof;
 use super::undrain::AutoUndrain;
-use super::{Record, Stage, reason};
+use super::{Origin, Record, Stage};
 use crate::config::DrainSettings;
 use crate::finding::{Finding, Remedy, Verdict};
 use crate::node_state::NodeState;
@@ -46,19 +47,22 @@ impl Record {
         }
     }
 
-    pub fn command_to_return(&self) -> &'static str {
-        let reason = self.drain.as_ref().map(|drain| &*drain.reason);
-        match reason.filter(|reason| reason::is_from_sweep(reason)) {
-            _ if !self.has_failed_sweep() => "undrain",
-            Some(reason) => reason::command_to_return(reason),
-            None => "sweep --retest",
+    /// A hard fault may have replaced a sweep's reason, which the sweep's fault still has as its message.
+    pub fn proof(&self) -> Proof {
+        let of_sweeps = self
+            .open_faults()
+            .filter(|fault| fault.origin == Origin::Sweep);
+        let named = of_sweeps.map(|fault| Proof::for_reason(&fault.finding.message));
+        match self.has_failed_sweep() {
+            true => named.fold(Proof::PairTest, Proof::max),
+            false => Proof::OwnChecks,
         }
     }
 
     fn step_for_person(&self) -> String {
         let bundles = self.bundles().join(" and ");
         let bundle = (!bundles.is_empty()).then(|| format!(" For a ticket, send {bundles}."));
-        let command = self.command_to_return();
+        let command = self.proof().command();
         format!(
             "Put the fault right, then run `gpuwarden {command}`.{}",
             bundle.unwrap_or_default()
@@ -74,7 +78,7 @@ impl Record {
                 ),
             };
         } else if self.has_failed_sweep() {
-            let command = self.command_to_return();
+            let command = self.proof().command();
             return format!(
                 "It failed a sweep. Put the fault right, then run `gpuwarden {command}`."
             );

@@ -48,6 +48,8 @@ pub enum Input {
     SweepMayDrain {
         until: u64,
     },
+    /// Slurm was seen to have a drain of ours that the record lacks.
+    Drained,
     /// On the machine that runs a retest.
     Loan(Loan),
     /// On the node: a retest has lifted this drain of ours, inside its reservation.
@@ -191,6 +193,7 @@ impl Record {
                 event.about(&finding).add_to(&mut self.events);
             }
             Input::SweepMayDrain { until } => self.ask_until = self.ask_until.max(Some(until)),
+            Input::Drained => self.ask_from = Some(now),
             Input::Loan(loan) => self.loan = Some(loan),
             Input::Retest { reason, since } => self.adopt(&reason, since.min(now), None),
             Input::Snooze(snooze) => self.take_snooze(snooze, now),

@@ -3,6 +3,8 @@
 //! Three fixed tokens in a reason are read back, and the words between them never: the prefix makes
 //! a drain ours, `sweep:` makes it a sweep's, and a sweep's ends with its finding's `[code]`.
 
+use serde::{Deserialize, Serialize};
+
 use super::fault::{Fault, Origin};
 use crate::finding::Check;
 use crate::node_state::REASON_PREFIX;
@@ -48,12 +50,32 @@ pub fn is_from_sweep(reason: &str) -> bool {
 /// The code of a sweep's reason for a node that failed its burn-in. Only another burn-in clears it.
 pub const BURN_IN: &str = "burn-in";
 
-/// The command that tests a node which is drained with this reason, and returns it.
-pub fn command_to_return(reason: &str) -> &'static str {
-    match sweep_code(reason, &[BURN_IN]) {
-        Some(_) => "accept --apply",
-        None if is_from_sweep(reason) => "sweep --retest",
-        None => "undrain",
+/// The test that a drained node must pass to return, the least demanding first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Proof {
+    #[default]
+    OwnChecks,
+    PairTest,
+    BurnIn,
+}
+
+impl Proof {
+    pub fn for_reason(reason: &str) -> Proof {
+        match sweep_code(reason, &[BURN_IN]) {
+            Some(_) => Proof::BurnIn,
+            None if is_from_sweep(reason) => Proof::PairTest,
+            None => Proof::OwnChecks,
+        }
+    }
+
+    /// The command that runs it, and returns the node.
+    pub fn command(self) -> &'static str {
+        match self {
+            Proof::OwnChecks => "undrain",
+            Proof::PairTest => "sweep --retest",
+            Proof::BurnIn => "accept --apply",
+        }
     }
 }
 

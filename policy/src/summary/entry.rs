@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::{Answer, MOST_REQUESTS, Request, Summary, is_default};
 use crate::config::NodeField;
 use crate::finding::Verdict;
+use crate::record::Record;
 use crate::text::one_line;
 
 const FORMAT: u32 = 1;
@@ -138,8 +139,8 @@ impl Entry {
     }
 
     pub fn add_request(&mut self, request: Request) -> Result<()> {
-        // The same words again, as from an impatient administrator, take the place of the first.
-        self.requests.retain(|own| own.action != request.action);
+        self.requests
+            .retain(|own| !request.action.replaces(&own.action));
         ensure!(
             self.requests.len() < MOST_REQUESTS,
             "{MOST_REQUESTS} requests are waiting for it already"
@@ -162,11 +163,24 @@ impl Entry {
             .retain(|it| now.saturating_sub(it.at) < ANSWERS_ARE_KEPT);
     }
 
-    /// For a caller that knows that no process on the node is at work on a request.
-    pub fn end_unfinished(&mut self, now: u64) {
+    /// The next request to carry out, for a caller that knows that no other is being worked on. It
+    /// leaves the entry first, so no reboot can make it run twice.
+    pub fn take_request(&mut self, record: &Record, now: u64) -> Option<Request> {
         for answer in self.answers.iter_mut().filter(|it| it.verdict.is_none()) {
             (answer.verdict, answer.at) = (Some(Verdict::Error), now);
             answer.text = "it was cut short, as by a reboot, and is not repeated".to_owned();
+        }
+        loop {
+            let request = self.requests.first()?.clone();
+            let Some(why) = request.objection(record, now) else {
+                self.add_answer(request.answer(None, "the node is at work on it", now));
+                return Some(request);
+            };
+            self.add_answer(request.answer(
+                Some(Verdict::Error),
+                &format!("not done, as {why}"),
+                now,
+            ));
         }
     }
 }

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::finding::{Check, Finding, Verdict};
+use crate::record::reason::Proof;
 use crate::record::{Note, Stage};
 use crate::repair_mark::fault_name;
 use crate::text::one_line;
@@ -42,6 +43,8 @@ pub struct Summary {
     /// The node stays drained until somebody acts.
     #[serde(skip_serializing_if = "is_default")]
     pub needs_person: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub proof: Proof,
     /// Why the drain waits, or where the repair stands.
     #[serde(skip_serializing_if = "is_default")]
     pub progress: String,

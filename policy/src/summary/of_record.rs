@@ -46,6 +46,7 @@ impl Summary {
         Summary {
             stage,
             not_drained,
+            proof: record.proof(),
             needs_person: record.needs_person(&settings.repair, &settings.drain),
             progress: one_line(&because.or(record.repair_status()).unwrap_or_default(), 200),
             problems,

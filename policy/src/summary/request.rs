@@ -26,7 +26,7 @@ pub enum Action {
         passive: bool,
         apply: bool,
     },
-    /// One that ends by the time of the request cancels an earlier one.
+    /// One that ends at 0 cancels an earlier one.
     Snooze {
         what: Selector,
         until: u64,
@@ -63,10 +63,24 @@ pub struct Answer {
     pub id: u32,
     /// The request in a word or two, such as `undrain --force`.
     pub to: String,
+    /// It was a snooze or a note, whose effect shows in the summary.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_quick: bool,
     pub at: u64,
     /// `None` while the node is at work on it.
     pub verdict: Option<Verdict>,
     pub text: String,
+}
+
+impl Action {
+    /// Whether it makes an earlier request pointless.
+    pub fn replaces(&self, earlier: &Action) -> bool {
+        match (self, earlier) {
+            (Action::Note { .. }, Action::Note { .. }) => true,
+            (Action::Snooze { what, .. }, Action::Snooze { what: other, .. }) => what == other,
+            _ => self == earlier,
+        }
+    }
 }
 
 impl fmt::Display for Action {
@@ -74,7 +88,8 @@ impl fmt::Display for Action {
         f.write_str(match self {
             Action::Check { apply: true, .. } => "check --apply",
             Action::Check { .. } => "check",
-            Action::Snooze { .. } => "snooze",
+            Action::Snooze { what, until: 0, .. } => return write!(f, "snooze {what} --cancel"),
+            Action::Snooze { what, .. } => return write!(f, "snooze {what}"),
             Action::Undrain { force: true } => "undrain --force",
             Action::Undrain { .. } => "undrain",
             Action::Repair { apply: true } => "repair --apply",
@@ -128,6 +143,7 @@ impl Request {
         Answer {
             id: self.id,
             to: self.action.to_string(),
+            is_quick: self.is_quick(),
             at: now,
             verdict,
             text: one_line(text, 400),

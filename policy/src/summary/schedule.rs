@@ -99,7 +99,7 @@ impl Published {
                 format!("the node publishes no summary, as its {field} in Slurm holds something of the site's"),
             )
             .diagnose(Advice::config(
-                "Set status.field to \"extra\" or \"comment\", whichever is free, or to \"none\".",
+                "Set status.field to \"extra\" or \"comment\", whichever is free, or to \"none\". If you have cleared the field, run `gpuwarden check --passive`.",
             )),
             Obstacle::Failed(why) => warn("not-published", format!("the node could not publish its summary: {why}"))
                 .advise("Each health check tries again."),

@@ -171,17 +171,19 @@ fn only_so_many_requests_wait_and_the_same_one_counts_once() {
         (entry.requests.len(), entry.knows(19), entry.knows(18)),
         (1, true, false)
     );
-    let added = (0..20).filter(|at| {
-        entry
-            .add_request(request(
-                Action::Note {
-                    text: at.to_string(),
-                },
-                100 + at,
-            ))
-            .is_ok()
-    });
-    assert_eq!(added.count(), MOST_REQUESTS - 1);
+    let mut add = |action| entry.add_request(request(action, 100)).is_ok();
+    assert!((0..20).all(|at| add(Action::Note {
+        text: at.to_string()
+    })));
+    let snooze = |at| Action::Snooze {
+        what: format!("host:/{at}").parse().unwrap(),
+        until: 1,
+        note: String::new(),
+    };
+    assert_eq!(
+        (0..20).filter(|at| add(snooze(*at))).count(),
+        MOST_REQUESTS - 2
+    );
 }
 
 #[test]
@@ -209,10 +211,10 @@ proptest! {
     #![proptest_config(crate::repeatable())]
 
     #[test]
-    fn an_unchanged_node_publishes_three_times_a_day(name in "[a-z]{1,4}[0-9]{1,4}", start in 0..1u64 << 32, interval in 30..900usize) {
+    fn an_unchanged_node_publishes_twice_a_day(name in "[a-z]{1,4}[0-9]{1,4}", start in 0..1u64 << 32, interval in 30..900usize) {
         let times = publications(&name, start, (10 * 86_400, interval), |_| Summary::default());
-        prop_assert!((30..=31).contains(&times.len()));
-        prop_assert!(times.windows(2).all(|pair| pair[1] - pair[0] <= 8 * 3600 + interval as u64));
+        prop_assert!((20..=21).contains(&times.len()));
+        prop_assert!(times.windows(2).all(|pair| pair[1] - pair[0] <= 12 * 3600 + interval as u64));
     }
 
     #[test]

@@ -188,6 +188,7 @@ fn after_a_kill_no_user_gets_the_nodes_and_it_goes_on_where_it_was() {
     login.ok(&format!("kill -KILL {pid}"));
     wait_for_end(&cluster, &pid);
     assert_eq!(reservations(&cluster), 1);
+    assert_eq!(state_of(&cluster, 2), "warn under-test");
     cluster.nodes.iter().for_each(Node::forget_calls);
     node(2).clear_faults();
     assert_eq!(user.field("State"), "PENDING");
@@ -235,4 +236,67 @@ fn a_node_that_could_not_be_tested_is_never_accepted() {
     );
     has(login.sh("gpuwarden accept").out, "name them with --nodes");
     has(cluster.alice("gpuwarden accept -w n3").out, "needs root");
+}
+
+#[test]
+fn what_goes_wrong_after_a_nodes_own_burn_in_still_counts_and_no_snooze_hides_it() {
+    let cluster = start(5);
+    let (login, node) = (&cluster.controller, |number| cluster.node(number));
+    node(2).ok("gpuwarden snooze kernel-log 1h");
+    node(4).ok("gpuwarden snooze network 1h");
+    pause_when_warm(node(5));
+    let pid = begin(&cluster, "--nodes n[1-5] --time 1s --apply");
+    wait_for("four results", || {
+        login
+            .ok("cat /run/accept.err")
+            .matches("under load")
+            .count()
+            == 4
+    });
+    xid(node(1), 0, 79);
+    node(1).health_check();
+    xid(node(2), 0, 48);
+    login.ok("scontrol update nodename=n3 state=drain reason='swap PSU'");
+    once_warm(node(5), |_| {});
+    wait_for_end(&cluster, &pid);
+    let report: Value = serde_json::from_str(&login.ok("cat /run/accept.json")).unwrap();
+    let verdicts = Vec::from_iter(briefs(&report).iter().map(|brief| brief[..7].to_owned()));
+    assert_eq!(
+        verdicts,
+        ["n1 fail", "n2 fail", "n3 erro", "n4 warn", "n5 pass"],
+        "{:?}",
+        briefs(&report)
+    );
+    has(report["nodes"][0]["findings"][0].to_string(), "Xid 79");
+    assert_eq!(briefs(&report)[1], "n2 fail drained xid-48 snoozed");
+    assert_eq!(node(3).drain_reason().unwrap(), "swap PSU");
+}
+
+#[test]
+fn a_later_fault_that_replaces_the_reason_does_not_waive_the_burn_in() {
+    let cluster = start(3);
+    let (login, node) = (&cluster.controller, cluster.node(1));
+    login.ok(
+        "scontrol update nodename=n1 state=drain reason='gpuwarden: sweep: GPU 5 lags [burn-in]'",
+    );
+    node.health_check();
+    xid(node, 0, 48);
+    node.health_check();
+    lacks(node.drain_reason().unwrap(), "[burn-in]");
+    has(
+        seen(&cluster, 1)["next"].to_string(),
+        "gpuwarden accept --apply --nodes n1",
+    );
+    node.ok("sed -i '1i repair.actions = [\"reset\"]' /etc/gpuwarden/gpuwarden.toml");
+    node.sh("gpuwarden repair --apply");
+    assert!(node.calls().iter().any(|call| call.contains("--gpu-reset")));
+    has(
+        login.sh("gpuwarden sweep --retest -w n1").out,
+        "it failed a burn-in",
+    );
+    assert!(node.drain_reason().is_some());
+    assert_eq!(
+        briefs(&json_of(login, "accept -w n1 --time 1s --apply")),
+        ["n1 pass returned"]
+    );
 }

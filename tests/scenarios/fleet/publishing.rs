@@ -12,7 +12,7 @@ fn a_healthy_node_makes_at_most_ten_calls_in_a_day_and_is_never_silent() {
             .iter()
             .filter(|call| call.starts_with("scontrol update"))
             .count(),
-        3,
+        2,
         "{calls:#?}"
     );
     let login = &cluster.controller;
@@ -25,7 +25,7 @@ fn a_healthy_node_makes_at_most_ten_calls_in_a_day_and_is_never_silent() {
             .out
     };
     has(later("86400"), "1 node: 1 healthy");
-    has(later("120000"), "1 node: 1 silent");
+    has(later("135000"), "1 node: 1 silent");
 }
 
 #[test]
@@ -83,6 +83,10 @@ fn a_field_that_the_site_uses_is_left_alone_and_another_can_be_chosen() {
         "its Extra holds something of the site's",
     );
     node.undrain();
+    login.ok("scontrol update nodename=n1 extra=");
+    node.sh("gpuwarden check --passive");
+    has(field(&cluster, 1, "Extra"), "\"summary\"");
+    login.ok(&format!("scontrol update nodename=n1 'extra={theirs}'"));
 
     node.configure(&config("[status]\nfield = 'comment'"));
     node.health_check();
@@ -162,4 +166,18 @@ fn publishing_does_not_cost_a_pending_reboot_its_reason() {
     node.health_check();
     has(login.sh("gpuwarden note -w n1 T-1").out, "pending reboot");
     has(field(&cluster, 1, "Reason"), "new kernel");
+}
+
+#[test]
+fn a_node_that_was_drained_from_elsewhere_learns_of_it_with_its_next_summary() {
+    let cluster = start(1, &config(""));
+    let node = cluster.node(1);
+    node.calls_in_a_day(43_200);
+    node.ok("scontrol update nodename=n1 state=drain reason='gpuwarden: sweep: slow [burn-in]'");
+    node.sh(&format!(
+        "env -i {} SLURMD_NODENAME=n1 /usr/bin/gpuwarden-healthcheck --foreground",
+        node.later_by("36h")
+    ));
+    has(node.ok("gpuwarden metrics"), "gpuwarden_drain_held 1");
+    has(field(&cluster, 1, "Extra"), "\"listens\":true");
 }

@@ -123,7 +123,7 @@ fn a_busy_healthy_node_takes_a_snooze_before_the_fault_can_drain_it() {
     );
     has(
         cluster.alice("gpuwarden status --all").out,
-        "n1: `snooze` by root has waited since",
+        "n1: `snooze kernel-log:xid-119` by root has waited since",
     );
     xid(cluster.node(1), 0, 119);
     cluster
@@ -172,7 +172,7 @@ fn it_says_when_a_request_will_be_read() {
     let n3 = cluster.node(3);
     n3.ok(&format!(
         "env -i {} SLURMD_NODENAME=n3 /usr/bin/gpuwarden-healthcheck --foreground",
-        n3.later_by("8h")
+        n3.later_by("12h")
     ));
     has(
         seen(&cluster, 3)["answers"][0]["text"].to_string(),
@@ -288,5 +288,25 @@ fn a_request_that_the_node_writes_over_is_left_again() {
     install_script(login, "scontrol", race);
     login.sh("gpuwarden snooze gpu 1h --nodes n1");
     assert!(!login.has("/run/entry"));
-    assert_eq!(seen(&cluster, 1)["requests"][0]["request"], "snooze");
+    assert_eq!(seen(&cluster, 1)["requests"][0]["request"], "snooze gpu");
+}
+
+#[test]
+fn a_snooze_that_still_waits_does_not_undo_its_later_cancellation() {
+    let cluster = start(1, &config(""));
+    let (login, node) = (&cluster.controller, cluster.node(1));
+    let job = cluster.sbatch("", "hold");
+    job.wait_until_held();
+    login.sh("gpuwarden snooze kernel-log 2d --nodes n1");
+    job.release().completes();
+    wait_for("an idle node", || {
+        login.ok("scontrol show node n1").contains("State=IDLE ")
+    });
+    assert_eq!(
+        results(&json_of(login, "snooze kernel-log --cancel -w n1")),
+        ["n1 pass job"]
+    );
+    xid(node, 0, 79);
+    node.health_check();
+    assert!(node.drain_reason().is_some());
 }

@@ -112,7 +112,7 @@ impl Look for State {
     fn class(&self) -> &'static str {
         match self {
             State::NeedsPerson | State::Withheld | State::WouldDrain => "fail",
-            State::Repairing => "mending",
+            State::Repairing | State::UnderTest => "mending",
             State::Suspect | State::Warning | State::NeverMeasured => "warn",
             State::Silent | State::NeverReported => "error",
             State::OutOfService | State::PoweredOff => "skip",
@@ -128,6 +128,7 @@ impl Look for State {
             State::WouldDrain => 'D',
             State::Suspect => 'S',
             State::Warning => '!',
+            State::UnderTest => 'T',
             State::OutOfService => '–',
             State::Silent => '?',
             State::NeverReported => 'N',
