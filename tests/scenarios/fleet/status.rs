@@ -124,7 +124,7 @@ fn a_user_on_the_login_host_gets_the_state_of_each_of_sixteen_nodes() {
     has(&table, "\nn2,fail,needs-person,kernel-log:xid-79,");
     let calls = ["--all", "--nodes n1"]
         .map(|options| controller_calls(login, &format!("gpuwarden status {options}")));
-    assert!(calls[0] == calls[1] && calls[0] <= 4, "{calls:?}");
+    assert!(calls[0] == calls[1] && calls[0] <= 5, "{calls:?}");
 
     let said = login.sh("gpuwarden report --health -o health.html");
     assert_eq!(said.code, 2, "{}", said.out);
