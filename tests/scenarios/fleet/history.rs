@@ -32,8 +32,11 @@ fn slurmdbd_gives_the_drains_repairs_returns_and_jobs() {
         "nvidia-smi",
         "[[ $* = *--gpu-reset* ]] && sleep 1.1; exec /usr/bin/nvidia-smi \"$@\"",
     );
-    n1.health_check();
-    assert_eq!(n1.drain_reason(), None);
+    // Slurm may count the node as busy for a moment longer, and the repair then waits.
+    wait_for("the repair", || {
+        n1.health_check();
+        n1.drain_reason().is_none()
+    });
     xid(n2, 0, 79);
     n2.health_check();
     pause();
@@ -67,7 +70,7 @@ fn slurmdbd_gives_the_drains_repairs_returns_and_jobs() {
     let tomorrow = login
         .sh(&format!(
             "env {} gpuwarden history --all --since 1h",
-            login.later_by("1d")
+            login.clock_at("+1d")
         ))
         .out;
     assert_eq!(

@@ -20,12 +20,12 @@ fn a_healthy_node_makes_at_most_ten_calls_in_a_day_and_is_never_silent() {
         login
             .sh(&format!(
                 "env {} gpuwarden status --all",
-                login.later_by(seconds)
+                login.clock_at(seconds)
             ))
             .out
     };
-    has(later("86400"), "1 node: 1 healthy");
-    has(later("135000"), "1 node: 1 silent");
+    has(later("+86400"), "1 node: 1 healthy");
+    has(later("+135000"), "1 node: 1 silent");
 }
 
 #[test]
@@ -174,10 +174,7 @@ fn a_node_that_was_drained_from_elsewhere_learns_of_it_with_its_next_summary() {
     let node = cluster.node(1);
     node.calls_in_a_day(43_200);
     node.ok("scontrol update nodename=n1 state=drain reason='gpuwarden: sweep: slow [burn-in]'");
-    node.sh(&format!(
-        "env -i {} SLURMD_NODENAME=n1 /usr/bin/gpuwarden-healthcheck --foreground",
-        node.later_by("36h")
-    ));
+    node.health_check_at("+36h");
     has(node.ok("gpuwarden metrics"), "gpuwarden_drain_held 1");
     has(field(&cluster, 1, "Extra"), "\"listens\":true");
 }

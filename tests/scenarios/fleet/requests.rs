@@ -170,10 +170,7 @@ fn it_says_when_a_request_will_be_read() {
 
     // Once it has seen that it is out of service, it listens too.
     let n3 = cluster.node(3);
-    n3.ok(&format!(
-        "env -i {} SLURMD_NODENAME=n3 /usr/bin/gpuwarden-healthcheck --foreground",
-        n3.later_by("12h")
-    ));
+    n3.health_check_at("+12h");
     has(
         seen(&cluster, 3)["answers"][0]["text"].to_string(),
         "8 GPUs",
@@ -237,10 +234,7 @@ fn a_forced_undrain_that_has_waited_does_not_cover_a_later_fault() {
     node.health_check();
     login.sh("gpuwarden undrain --force --nodes n1");
     xid(node, 5, 48);
-    node.sh(&format!(
-        "env -i {} SLURMD_NODENAME=n1 /usr/bin/gpuwarden-healthcheck --foreground",
-        node.later_by("60")
-    ));
+    node.health_check_at("+60");
     has(
         cluster.alice("gpuwarden status --all").out,
         "not done, as a fault was found after the request was made",

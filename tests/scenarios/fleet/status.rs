@@ -49,7 +49,8 @@ fn a_user_on_the_login_host_gets_the_state_of_each_of_sixteen_nodes() {
         field(&cluster, 7, "Extra").contains("suspect")
     });
     // Its last summary is two days old.
-    node(10).ok(&format!("rm /run/gpuwarden-public/published.json; env -i {} SLURMD_NODENAME=n10 /usr/bin/gpuwarden-healthcheck --foreground", node(10).later_by("0").replace("=+0", "=-2d")));
+    node(10).ok("rm /run/gpuwarden-public/published.json");
+    node(10).health_check_at("-2d");
 
     let ran = cluster.alice("gpuwarden status --all --format json");
     let report: Value = serde_json::from_str(&ran.out).expect(&ran.out);

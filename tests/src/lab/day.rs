@@ -1,6 +1,6 @@
 //! A node's day, gone through in a few seconds.
 
-use super::Node;
+use super::{Node, Ran};
 
 /// Debian's libfaketime, from the host, since a tree may not have it.
 fn library() -> String {
@@ -11,14 +11,14 @@ fn library() -> String {
 }
 
 impl super::Machine {
-    /// The words before a command for which the clock is `seconds` ahead. gpuwarden clears the
+    /// The words before a command whose clock is off by `offset`, such as `+12h`. gpuwarden clears the
     /// environment of what it starts, so Slurm's commands keep the true time.
-    pub fn later_by(&self, seconds: &str) -> String {
+    pub fn clock_at(&self, offset: &str) -> String {
         if !self.has("/run/libfaketime.so") {
             std::fs::copy(library(), self.path("/run/libfaketime.so"))
                 .expect("libfaketime is installed; run `make deps`");
         }
-        format!("LD_PRELOAD=/run/libfaketime.so FAKETIME=+{seconds} FAKETIME_DONT_FAKE_MONOTONIC=1")
+        format!("LD_PRELOAD=/run/libfaketime.so FAKETIME={offset} FAKETIME_DONT_FAKE_MONOTONIC=1")
     }
 }
 
@@ -34,11 +34,19 @@ impl Node {
         }
     }
 
+    /// One health check, with the clock off by `offset`.
+    pub fn health_check_at(&self, offset: &str) -> Ran {
+        let (clock, name) = (self.clock_at(offset), &self.name);
+        self.sh(&format!(
+            "env -i {clock} SLURMD_NODENAME={name} /usr/bin/gpuwarden-healthcheck --foreground"
+        ))
+    }
+
     /// Runs the health checks of the next 24 hours, one every `interval` seconds, and returns the
     /// commands of Slurm's that they ran.
     pub fn calls_in_a_day(&self, interval: u32) -> Vec<String> {
         self.log_controller_calls();
-        let later = self.later_by("$later");
+        let later = self.clock_at("+$later");
         let calls = self.ok(&format!(
             ": > /run/asked
              for later in $(seq {interval} {interval} 86400); do

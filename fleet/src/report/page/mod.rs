@@ -65,7 +65,7 @@ struct Page<'a> {
     title: &'a str,
     verdict: Verdict,
     summary: summary::Summary<'a>,
-    map: switches::Map<'a>,
+    map: switches::Map<switches::Switch<'a>>,
     curves: Few<curves::Chart>,
     distributions: Few<distribution::Chart>,
     rails: Few<rails::Rails<'a>>,

@@ -16,11 +16,11 @@ pub(super) const MOST_TILES: usize = 8192;
 pub(super) const MOST_SWITCHES: usize = 512;
 pub(super) const OPEN_SWITCHES: usize = 20;
 
-pub struct Map<'a> {
+pub struct Map<S> {
     pub is_named: bool,
     /// The worst first.
-    pub open: Vec<Switch<'a>>,
-    pub folded: Few<Switch<'a>>,
+    pub open: Vec<S>,
+    pub folded: Few<S>,
     /// How many of the folded ones have a node that failed or is in doubt, or a fault of their own.
     pub folded_in_trouble: usize,
 }
@@ -41,7 +41,7 @@ pub struct Tile<'a> {
     pub busbw: Option<f64>,
 }
 
-pub fn of<'a>(latest: &LatestResults<'a>) -> Map<'a> {
+pub fn of<'a>(latest: &LatestResults<'a>) -> Map<Switch<'a>> {
     let mut faults = HashMap::new();
     for entry in latest.current().filter(|it| it.scope == Scope::Switch) {
         let finding = entry.finding;

@@ -5,18 +5,10 @@ use std::collections::BTreeMap;
 use gpuwarden_policy::hostlist::{self, stem_and_number};
 use gpuwarden_policy::text::one_line;
 
-use super::super::switches::{MOST_NAMED, MOST_SWITCHES, MOST_TILES, OPEN_SWITCHES};
+use super::super::switches::{MOST_NAMED, MOST_SWITCHES, MOST_TILES, Map, OPEN_SWITCHES};
 use super::super::{Few, grouped};
 use crate::scheduling::topology::Position;
 use crate::status::{NodeStatus, State, Status};
-
-pub struct Map<'a> {
-    pub is_named: bool,
-    /// The worst first.
-    pub open: Vec<Switch<'a>>,
-    pub folded: Few<Switch<'a>>,
-    pub folded_in_trouble: usize,
-}
 
 pub struct Switch<'a> {
     pub name: &'a str,
@@ -25,7 +17,7 @@ pub struct Switch<'a> {
     pub troubled: Vec<(State, String)>,
 }
 
-pub fn of<'a>(status: &'a Status, positions: &'a BTreeMap<String, Position>) -> Map<'a> {
+pub fn of<'a>(status: &'a Status, positions: &'a BTreeMap<String, Position>) -> Map<Switch<'a>> {
     let switch = |node: &NodeStatus| positions.get(&node.listed.name)?.switch.as_deref();
     let mut groups = grouped(&status.nodes, |node| switch(node));
     groups.sort_by_key(|nodes| switch(nodes[0]).map(stem_and_number));

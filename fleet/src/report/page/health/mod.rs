@@ -31,7 +31,7 @@ struct Page<'a> {
     counts: Vec<(State, String)>,
     gaps: &'a [String],
     lines: Few<Line>,
-    map: map::Map<'a>,
+    map: super::switches::Map<map::Switch<'a>>,
     availability: availability::Chart,
     kinds: Few<faults::Kind>,
     returns: faults::Returns,
