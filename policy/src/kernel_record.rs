@@ -43,17 +43,41 @@ pub enum Family {
     Firmware,
     Pcie,
     Adapter,
+    Host,
 }
+
+/// How the messages of [`Family::Host`] start, and words that come later in them.
+const HOST: [(&str, &str); 17] = [
+    ("mce: ", "Machine Check"),
+    ("Memory failure: ", ""),
+    ("EDAC ", " UE "),
+    ("nvme ", " failure"),
+    ("nvme ", "controller is down"),
+    ("sd ", "Device offlined"),
+    ("md/raid", ""),
+    ("EXT4-fs ", "read-only"),
+    ("XFS ", " down "),
+    ("BTRFS ", "readonly"),
+    ("watchdog: ", ""),
+    ("NMI watchdog: ", ""),
+    ("mlx5_core", "TX timeout"),
+    ("", "NETDEV WATCHDOG"),
+    ("nvidia", ": probe "),
+    ("mlx5_core", ": probe "),
+    ("efa", ": probe "),
+];
 
 impl Family {
     /// These are only substring tests, so that a healthy node compiles no regular expression, and
     /// the prolog needs none to tell that a record is of no interest.
     pub fn of(message: &str) -> Option<Family> {
         let has = |words: &[&str]| words.iter().any(|word| message.contains(word));
+        let is_like = |(start, words): &(&str, &str)| message.starts_with(start) && has(&[words]);
         Some(match () {
             () if message.starts_with("NVRM: Xid ") => Family::Xid,
             () if message.starts_with("NVRM: ") => Family::Driver,
             () if has(&["SXid ("]) => Family::NvSwitch,
+            () if HOST.iter().any(is_like) => Family::Host,
             () if has(&["[Hardware Error]:"]) => Family::Firmware,
             () if has(&["PCIe Bus Error", ": AER: ", ": DPC: "]) => Family::Pcie,
             () if message.starts_with("mlx5_") => Family::Adapter,

@@ -17,11 +17,11 @@ static KERNEL_LINE: LazyLock<Regex> = LazyLock::new(|| {
     regex(r"^(?:.{0,100}? kernel: (?:\[ *[0-9.]+\] )?|(?:<[0-9]+>)?\[ *[0-9]+\.[0-9]+\] )(.*)")
 });
 
-/// The start of a message from a driver of GPUs, switches, NICs, PCIe or memory. Other messages
+/// The start of a message from a driver of GPUs, switches, NICs, PCIe, drives or memory. Other messages
 /// name users' programs and files.
 static OF_HARDWARE: LazyLock<Regex> = LazyLock::new(|| {
     regex(
-        r"^(?:NVRM: |nvidia(?:[-_][a-z_]+)?[0-9]*(?: [0-9a-f:.]+)?: |mlx5_core |infiniband |efa |pcieport |pci |EDAC |mce: |(?:\{[0-9]+\})?\[Hardware Error\]: |DMAR: |AMD-Vi: )",
+        r"^(?:NVRM: |nvidia(?:[-_][a-z_]+)?[0-9]*(?: [0-9a-f:.]+)?: |mlx5_core |infiniband |efa |pcieport |pci |nvme nvme[0-9]+: |md/raid|EDAC |mce: |(?:\{[0-9]+\})?\[Hardware Error\]: |DMAR: |AMD-Vi: )",
     )
 });
 

@@ -30,7 +30,7 @@ impl Class {
 #[derive(Clone, Debug)]
 pub struct Event {
     pub code: String,
-    /// A PCI address, or empty where the message has none.
+    /// A PCI address or the name of a drive or an interface, or empty where the message has none.
     pub device: String,
     pub class: Class,
     /// Our own description. It never quotes the log, since a user can choose parts of a message.

@@ -4,6 +4,7 @@
 //! them to the kernel's own messages, which `recognise` turns into events and `tally` into findings.
 
 mod event;
+mod host;
 mod kmsg;
 mod mlx5;
 mod nvrm;

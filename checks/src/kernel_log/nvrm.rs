@@ -7,7 +7,7 @@ use gpuwarden_policy::finding::{Advice, Remedy};
 use regex::Regex;
 
 use super::event::{Class, Event, Kind, group, pattern, split};
-use super::xid_catalog::{LOST, RESET};
+use super::xid_catalog::{LOST, REBOOT, RESET};
 
 const FALLEN: Kind = Kind {
     code: "fallen-off-bus",
@@ -20,6 +20,12 @@ const RESET_REQUIRED: Kind = Kind {
     class: Class::Fault,
     meaning: "driver says that a GPU needs a reset",
     advice: RESET,
+};
+const REBOOT_REQUIRED: Kind = Kind {
+    code: "reboot-required",
+    class: Class::Fault,
+    meaning: "driver says that the node needs a reboot",
+    advice: REBOOT,
 };
 const GSP_ERRORS: Kind = Kind {
     code: "gsp-errors-suppressed",
@@ -49,9 +55,10 @@ const INIT_FAILED: Kind = Kind {
     ),
 };
 
-pub const KINDS: [&Kind; 5] = [
+pub const KINDS: [&Kind; 6] = [
     &FALLEN,
     &RESET_REQUIRED,
+    &REBOOT_REQUIRED,
     &GSP_ERRORS,
     &NVLINK_DETECTION,
     &INIT_FAILED,
@@ -59,16 +66,17 @@ pub const KINDS: [&Kind; 5] = [
 
 /// Each is matched right after "NVRM: ".
 #[rustfmt::skip]
-const LINES: [(&str, &Kind); 6] = [
+const LINES: [(&str, &Kind); 7] = [
     (r"GPU (?:at )?(?:PCI:)?(?<device><pci>)(?:: GPU)? has fallen off the bus", &FALLEN),
     (r"nv(?:Assert|Check)OkFailed\w*: \w+ failed: Reset required \[NV_ERR_RESET_REQUIRED\]", &RESET_REQUIRED),
     (r"nvAssertFailed\w*: Assertion failed: GPU marked for reset", &RESET_REQUIRED),
+    (r"(?:nvGpuOpsReportFatalError: )?uvm encountered global fatal error 0x\w+, requiring os reboot", &REBOOT_REQUIRED),
     (r"Rate limiting GSP RPC error prints for GPU at PCI:(?<device><pci>)", &GSP_ERRORS),
     (r"knvlink\w*PostRxDet\w*: (?:Getting peer\d+'s postRxDetLinkMask failed|Failed to update Rx Detect)", &NVLINK_DETECTION),
     (r"GPU (?<device><pci>): RmInitAdapter failed", &INIT_FAILED),
 ];
 
-static PATTERNS: LazyLock<[(Regex, &Kind); 6]> =
+static PATTERNS: LazyLock<[(Regex, &Kind); 7]> =
     LazyLock::new(|| LINES.map(|(line, kind)| (pattern(&format!(r"^(?:GPU\d+ )?{line}")), kind)));
 
 /// The first line of the three-line message on a GPU that has fallen off the bus. It also matches

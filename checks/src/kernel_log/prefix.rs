@@ -34,16 +34,23 @@ static KERNEL_TIME: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
-/// RFC 3164, journalctl's short-full, ISO 8601, and seconds since 1970.
+/// RFC 3164 with a month in any language, journalctl's short-full, ISO 8601, and seconds since 1970.
 static SYSLOG_TIME: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"^(?:[^ \d\[]{2,8} +\d\d? (?:\d{4} )?[\d:]{8}(?:\.\d+)?|\w{3} \d{4}-\d\d-\d\d [\d:.]{8,} [\w+-]+|\d{4}-\d\d-\d\d[T ][\d:.]{8,}(?:Z|[+-][\d:]+)?|\d{10}\.\d+) ",
+        r"^(?:(?:[^ \d\[:]{2,16}(?: \d\d?)?|\d\d?[^ \d\[:]{1,3}) +\d\d? (?:\d{4} )?[\d:]{8}(?:\.\d+)?|\w{3} \d{4}-\d\d-\d\d [\d:.]{8,} [\w+-]+|\d{4}-\d\d-\d\d[T ][\d:.]{8,}(?:Z|[+-][\d:]+)?|\d{10}\.\d+) ",
     )
 });
 
 /// The host, if any, and the kernel's tag, also as RFC 5424 writes it.
 static KERNEL_TAG: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^(?:\w[\w.-]{0,252} )?kernel(?:: | - - - )"));
+
+/// What a container runtime puts before each line of a pod's output.
+static CONTAINER_LOG: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^\d{4}-\d\d-\d\dT[\d:.+Z-]{9,} std(?:out|err) [FP] "));
+
+/// grep's file name, line number or both.
+static GREP: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[\w./-]{1,255}:(?:\d+:)?"));
 
 /// Removes a match from the start of `text`, with the spaces after it.
 fn take<'a>(start: &Regex, text: &mut &'a str) -> Option<&'a str> {
@@ -52,7 +59,8 @@ fn take<'a>(start: &Regex, text: &mut &'a str) -> Option<&'a str> {
     Some(taken)
 }
 
-pub fn parse(text: &str) -> Line<'_> {
+pub fn parse(mut text: &str) -> Line<'_> {
+    take(&CONTAINER_LOG, &mut text);
     let line = parse_unlabelled(text);
     if line.speaker != Speaker::Unknown {
         return line;
@@ -68,7 +76,10 @@ pub fn parse(text: &str) -> Line<'_> {
             host: inner.host.or(Some(host)),
             ..inner
         },
-        _ => line,
+        _ => take(&GREP, &mut text)
+            .map(|_| parse_unlabelled(text))
+            .filter(|inner| inner.time.is_some())
+            .unwrap_or(line),
     }
 }
 

@@ -8,7 +8,7 @@ use gpuwarden_policy::kernel_record::Family;
 use serde::{Deserialize, Serialize};
 
 use super::event::Event;
-use super::{mlx5, nvrm, pcie, sxid, xid};
+use super::{host, mlx5, nvrm, pcie, sxid, xid};
 
 /// What earlier messages said of an event that a later one completes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,6 +27,7 @@ pub fn recognise(message: &str, unfinished: &mut Unfinished) -> Option<Event> {
         Family::NvSwitch => sxid::event(message),
         Family::Firmware => pcie::firmware_event(message, &mut unfinished.firmware_fatal),
         Family::Pcie => pcie::event(message),
+        Family::Host => host::event(message),
         Family::Adapter => mlx5::event(message),
     }
 }

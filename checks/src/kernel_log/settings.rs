@@ -10,7 +10,7 @@ use gpuwarden_policy::units::Span;
 use serde::{Deserialize, Serialize};
 
 use super::event::{Class, Event};
-use super::{mlx5, nvrm, pcie};
+use super::{host, mlx5, nvrm, pcie};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -90,8 +90,8 @@ fn closest_code(word: &str) -> String {
             None => candidates.push(format!("{family}-{}", numbers.start())),
         }
     }
-    let named = nvrm::KINDS.iter().chain(&pcie::KINDS).chain(&mlx5::KINDS);
-    candidates.extend(named.map(|kind| kind.code.to_owned()));
+    let named = [&nvrm::KINDS[..], &pcie::KINDS, &mlx5::KINDS, &host::KINDS].concat();
+    candidates.extend(named.iter().map(|kind| kind.code.to_owned()));
     let closest = nearest(word, candidates.iter().map(String::as_str));
     closest.unwrap_or_default().to_owned()
 }

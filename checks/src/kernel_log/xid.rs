@@ -14,7 +14,7 @@ static START: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"^NVRM: Xid \((?:PCI:)?(?<device><pci>)(?: GPU-C?I:\d+)*\): (?<number>\d{1,4})(?:,|$)")
 });
 
-// These two patterns match after the process name, which a user chooses. A name cannot forge them:
+// These three patterns match after the process name, which a user chooses. A name cannot forge them:
 // each is longer than a name can be, and cannot span the comma that follows the name.
 static LINK_ERROR: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -24,10 +24,17 @@ static LINK_ERROR: LazyLock<Regex> = LazyLock::new(|| {
 static ACTION: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"GPU recovery action changed from 0x\w+ \([^(),]*\) to 0x(?<action>\w+)")
 });
+static EARLIER: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r" caused by previous Xid (?<number>\d{1,4})$"));
 
 pub fn event(message: &str) -> Option<Event> {
     let (start, text) = split(&START, message)?;
     let number = group(&start, "number").parse().ok()?;
+    if number == 45
+        && let Some(earlier) = earlier_error(group(&start, "device"), text)
+    {
+        return Some(earlier);
+    }
     let (class, meaning, advice) = match number {
         144..=150 => link_error(number, text),
         154 => recovery_action(text),
@@ -41,6 +48,28 @@ pub fn event(message: &str) -> Option<Event> {
         meaning,
         advice,
     ))
+}
+
+/// The error that a clean-up names as its cause, unless that is harmless. Its own line may be lost,
+/// and with it the severity, so this only warns. Where that line is there, it outranks this.
+fn earlier_error(device: &str, text: &str) -> Option<Event> {
+    let number: u32 = group(&EARLIER.captures(text)?, "number").parse().ok()?;
+    let advice = Advice::unknown(
+        Remedy::None,
+        "Look for that Xid earlier in the log, and read the recovery action in nvidia-smi -q.",
+    );
+    let meaning = format!("Xid {number}: named by Xid 45 as the cause of a clean-up");
+    let event = Event::new(
+        format!("xid-{number}"),
+        device,
+        Class::Notable,
+        meaning,
+        advice,
+    );
+    (xid_catalog::look_up(number).0 >= Class::Notable).then_some(Event {
+        echo_of: &["xid-79"],
+        ..event
+    })
 }
 
 fn link_error(number: u32, text: &str) -> Judgement {

@@ -124,3 +124,24 @@ fn text_without_kernel_messages_is_an_error() {
         CLEAR
     );
 }
+
+#[test]
+fn a_locale_grep_or_a_container_runtime_hides_no_fault_and_makes_none() {
+    for start in [
+        "3月 03 09:08:07 n1",
+        "11월 03 09:08:07 n1",
+        "Thg 11 03 09:08:07 n1",
+        "412:Mar  3 09:08:07 n1",
+        "/var/log/kern.log.1:Mar  3 09:08:07 n1",
+        "messages-20260301:412:2026-03-03T09:08:07+00:00 n1",
+        "2026-03-03T09:08:07.123456789Z stdout F Mar  3 09:08:07 n1",
+    ] {
+        let found = saved(&format!("{start} kernel: {}", lost_gpu()));
+        assert_eq!(brief(&found), ["hard xid-79"], "{start}");
+        assert_eq!(found[0].node.as_deref(), Some("n1"));
+        let found = saved(&format!("{start} alice: kernel: {}", lost_gpu()));
+        assert_eq!(brief(&found), ["error no-kernel-messages"], "{start}");
+    }
+    let found = saved(&format!("dmesg.txt:88:[ 7.000000] {}", lost_gpu()));
+    assert_eq!(brief(&found), ["hard xid-79"]);
+}

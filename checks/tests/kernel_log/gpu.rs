@@ -49,12 +49,6 @@ fn an_address_may_be_old_or_name_a_mig_instance() {
 }
 
 #[test]
-fn a_clean_up_leaves_the_verdict_to_its_cause() {
-    let clean_up = xid(45, "pid=9, name=a, Ch 00000010 caused by previous Xid 48");
-    reads(&[xid(48, "DBE"), clean_up], "hard xid-48, pass xid-45");
-}
-
-#[test]
 fn a_recovery_action_is_the_one_after_to() {
     let reset = "0x1 (GPU Reset Required)";
     for (from, to, class) in [
@@ -181,4 +175,31 @@ fn a_flood_of_harmless_events_cannot_hide_a_fault() {
     let found = live("", &messages);
     assert_eq!(brief(&found), ["hard xid-79", "warn too-many-events"]);
     assert!(found[1].message.contains(" 5 events"));
+}
+
+#[test]
+fn a_demand_for_a_reboot_drains() {
+    for function in ["", "nvGpuOpsReportFatalError: "] {
+        let demand = "uvm encountered global fatal error 0x60, requiring os reboot to recover.";
+        reads(
+            &[format!("NVRM: {function}{demand}")],
+            "fail reboot-required",
+        );
+    }
+}
+
+#[test]
+fn a_clean_up_stands_in_for_the_xid_that_it_names() {
+    let after = |number| {
+        xid(
+            45,
+            &format!("pid=7, name=a.out, Ch 00000004 caused by previous Xid {number}"),
+        )
+    };
+    reads(&[after(149), after(149)], "warn xid-149");
+    reads(&[xid(48, "x"), after(48)], "hard xid-48");
+    reads(&[after(48), xid(48, "x")], "hard xid-48");
+    reads(&[lost_gpu(), after(79)], "hard xid-79");
+    reads(&[after(79)], "warn xid-79");
+    reads(&[after(31)], "pass xid-45");
 }

@@ -3,6 +3,7 @@
 mod cursor;
 mod formats;
 mod gpu;
+mod host;
 mod pcie_and_nic;
 mod settings;
 mod untrusted_text;

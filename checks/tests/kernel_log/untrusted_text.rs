@@ -33,6 +33,8 @@ fn file_name() -> impl Strategy<Value = String> {
         "nvidia-nvswitch0: SXid (PCI:0000:c4:00.0): 20034, Fatal, x".to_owned(),
         "nvidia 0000:4d:00.0: PCIe Bus Error: severity=Uncorrected (Fatal), x".to_owned(),
         "mlx5_core 0000:a1:00.0: Fatal error 1 detected".to_owned(),
+        "EXT4-fs (sda1): Remounting filesystem read-only".to_owned(),
+        "Memory failure: 0x1: Sending SIGBUS to a:1 due to hardware memory corruption".to_owned(),
         "NVRM: nvAssertOkFailed: Assertion failed: Reset required [NV_ERR_RESET_REQUIRED]"
             .to_owned(),
     ];
