@@ -33,10 +33,7 @@ pub(super) fn fault(run: &Run) -> Option<Finding> {
     let explains =
         |clue: &&Clue| clue.cause > Cause::Incidental || run.outcome == Outcome::LaunchFailure;
     let Some(clue) = run.clue.as_ref().filter(explains) else {
-        return Some(finding(Verdict::Error, code, what).advise(
-            "The log does not tell a set-up fault from a hardware one. \
-             Run again with NCCL_DEBUG=INFO, and look for Xids in the kernel log.",
-        ));
+        return Some(finding(Verdict::Error, code, what).advise(without_clue(run)));
     };
     let (verdict, kind, advice) = match clue.cause {
         Cause::Hardware => (
@@ -63,6 +60,17 @@ pub(super) fn fault(run: &Run) -> Option<Finding> {
     let mut finding = finding(verdict, code, format!("{what} ({kind}{evidence})")).diagnose(advice);
     finding.hard = verdict == Verdict::Fail;
     Some(finding)
+}
+
+fn without_clue(run: &Run) -> &'static str {
+    let stalled = matches!(run.outcome, Outcome::Truncated | Outcome::Timeout);
+    if stalled && run.has_table && run.rows.is_empty() {
+        "The log does not tell why. If it hung in its first transfer, suspect PCIe ACS or the IOMMU: look for \
+         SrcValid+ under ACSCtl in lspci -vvv, and try NCCL_P2P_DISABLE=1. Otherwise run again with NCCL_DEBUG=INFO."
+    } else {
+        "The log does not tell a set-up fault from a hardware one. \
+         Run again with NCCL_DEBUG=INFO, and look for Xids in the kernel log."
+    }
 }
 
 fn wrong_values(run: &Run) -> Finding {

@@ -60,9 +60,27 @@ pub(super) fn judge(run: &Run, collectives: &[Collective], standard: &Standard) 
                 machine,
                 standard,
             };
-            case.judge(collectives)
+            let model = run.ranks.gpu_model.as_deref();
+            let mismatch = model.and_then(|model| machine.mismatch(model));
+            let found = mismatch.unwrap_or_else(|| case.judge(collectives));
+            let is_alone = run.ranks.hosts.len() == 1 && run.ranks.count == Some(machine.gpus);
+            match standard.nodes {
+                // A node that is slow by itself still fails.
+                Some(nodes @ 2..) if is_alone && found.verdict < Verdict::Error => alone(nodes),
+                _ => found,
+            }
         }
     }
+}
+
+/// A run on one node, where it was started on several.
+fn alone(nodes: u32) -> Finding {
+    let message =
+        format!("ran on one host with its own rank 0, not on {nodes} nodes (set-up fault)");
+    finding(Verdict::Error, "no-mpi", message).diagnose(Advice::config(
+        "Build nccl-tests with MPI=1 and give srun the matching --mpi option. \
+         If one node was meant, leave out --nodes.",
+    ))
 }
 
 /// Degraded hardware can get slower as the size grows, so the worst row counts, never the peak.
@@ -224,6 +242,10 @@ impl Case<'_> {
             return Err(unjudged(self.top, "no limit is for ranks split into groups").into());
         }
         let (nodes, ranks) = match (listed.count, self.standard.nodes) {
+            // A list that was trimmed need not show every host.
+            (Some(ranks), _) if listed.rank_lines < ranks as usize => {
+                (ranks.div_ceil(gpus).max(listed.hosts.len() as u32), ranks)
+            }
             (Some(ranks), _) => (listed.hosts.len() as u32, ranks),
             (None, Some(nodes)) => return Ok(nodes),
             (None, None) => match self.top.implied_ranks(collective) {

@@ -142,9 +142,23 @@ const PHRASES: &[(Cause, &[&str], &str)] = &[
         "hypercube needs a number of ranks that is a power of two.",
     ),
     (
+        SetUp,
+        &[
+            "is available but not working on this system",
+            "is available but not supported on this system",
+        ],
+        "NVLink between nodes needs IMEX. Check nvidia-imex, and that the job has a channel in /dev/nvidia-caps-imex-channels.",
+    ),
+    (
+        Network,
+        &["ibv_modify_qp failed"],
+        "A NIC could not connect to its peer. On RoCE, check NCCL_IB_GID_INDEX and the routes between the NICs.",
+    ),
+    (
         Network,
         &[
             "Got completion",
+            "completed with error",
             "remote process exited",
             "Connection refused",
             "Connection reset",

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::process::Stdio;
 
 use crate::support::{Answer, Launch, Site, judge};
-use crate::{H100, PASS, SLOW, TRUNCATED};
+use crate::{H100, H100_MODEL, PASS, SLOW, TRUNCATED};
 
 fn site_with_logs() -> Site {
     let site = Site::new("");
@@ -86,7 +86,7 @@ fn the_config_gives_the_machine_and_its_environment_unless_a_flag_does() {
     site.judge(&log, "--env NCCL_NVLS_ENABLE=")
         .finds(&[SLOW])
         .says("limit 430");
-    site.judge(&log, "--machine hgx-h200-8")
+    site.judge(log.replace(H100_MODEL, "H200"), "--machine hgx-h200-8")
         .finds(&[SLOW])
         .says("limit 430");
     site.judge(&log, "--min-busbw 3200Gb/s")

@@ -281,3 +281,40 @@ fn a_figure_that_is_no_number_never_passes() {
         judge(log, H100).finds(&["error unreadable"]);
     }
 }
+
+#[test]
+fn a_networks_own_words_name_the_cause() {
+    for (warning, cause) in [
+        (
+            "NET/OFI Request 0x1 completed with error. RC: 103. Error: 4126",
+            "a peer or the network",
+        ),
+        (
+            "Call to ibv_modify_qp failed with 110 Connection timed out",
+            "a peer or the network",
+        ),
+        (
+            "MNNVL (cliqueSize 16) is available but not working on this system.",
+            "IMEX",
+        ),
+    ] {
+        let start = Launch::default().preamble();
+        let end = "gpu001: Test NCCL failure common.cu:401 'unhandled system error'";
+        let log = format!("{start}gpu001:7:8 [0] net.cc:9 NCCL WARN {warning}\n{end}\n{TRAIL}");
+        judge(log, H100)
+            .finds(&["error nccl-failure"])
+            .says(cause)
+            .says(warning);
+    }
+}
+
+#[test]
+fn only_a_stall_before_the_first_row_points_to_acs() {
+    let launch = Launch::default();
+    judge(launch.header(), H100)
+        .finds(&[TRUNCATED])
+        .says("ACS or the IOMMU");
+    for log in [launch.preamble(), launch.dying_after(3)] {
+        assert!(!judge(log, H100).document.to_string().contains("ACS"));
+    }
+}

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::support::Layout::*;
 use crate::support::{GIB, Launch, MIB, Site, judge};
-use crate::{H100, PASS, SLOW, UNJUDGED};
+use crate::{H100, H100_MODEL, PASS, SLOW, UNJUDGED};
 
 const NO_NVLS: &str = "gpu001:1:1 [0] NCCL INFO NVLS multicast support is not available on dev 0\n";
 const ULTRA: &str = "--machine a3-ultragpu-8g";
@@ -166,7 +166,10 @@ fn a_machine_that_never_had_nvls_keeps_its_limits() {
     site.judge(Launch::at(19.0).interrupted(NO_NVLS), "")
         .finds(&[PASS]);
     judge(
-        Launch::at(30.0).on(2, 8).interrupted(NO_NVLS),
+        Launch::at(30.0)
+            .on(2, 8)
+            .interrupted(NO_NVLS)
+            .replace(H100_MODEL, "A100-SXM4-40GB"),
         "--machine aws-p4d",
     )
     .finds(&[SLOW]);
@@ -203,7 +206,10 @@ fn an_all_reduce_is_recognised_on_any_number_of_nodes() {
 fn a_guessed_collective_may_clear_a_run_but_never_condemn_it() {
     let unchecked = |busbw| {
         let launch = Launch::at(busbw).layout(Y2022).of("all_gather").on(2, 8);
-        launch.with(|l| l.validation = false).text()
+        launch
+            .with(|l| l.validation = false)
+            .text()
+            .replace(H100_MODEL, "H200")
     };
     judge(unchecked(333.0), ULTRA)
         .finds(&[PASS])
@@ -234,7 +240,31 @@ fn nodes_can_be_given_for_containers_that_share_a_host_name() {
         .of("all_gather")
         .on(2, 8)
         .text()
+        .replace(H100_MODEL, "H200")
         .replace("gpu002", "gpu001");
     judge(&log, ULTRA).finds(&[UNJUDGED]);
     judge(&log, &format!("{ULTRA} --nodes 2")).finds(&[SLOW]);
+}
+
+#[test]
+fn another_gpu_is_not_held_to_the_profiles_limit() {
+    let log = Launch::at(100.0).text().replace(H100_MODEL, "L40S");
+    judge(log, H100)
+        .finds(&["error wrong-machine"])
+        .says("L40S");
+}
+
+#[test]
+fn a_trimmed_list_of_ranks_still_gives_the_nodes() {
+    let whole = Launch::at(19.0).on(2, 8).text();
+    let is_kept = |line: &&str| !line.contains(" Rank ") || line.contains(" Rank 15 ");
+    let trimmed: Vec<&str> = whole.lines().filter(is_kept).collect();
+    judge(trimmed.join("\n") + "\n", "--machine aws-p5").finds(&[SLOW]);
+}
+
+#[test]
+fn runs_on_one_host_each_are_no_run_on_two_nodes() {
+    let log = Launch::default().text().repeat(2);
+    judge(&log, H100).finds(&[PASS, PASS]);
+    judge(&log, &format!("{H100} --nodes 2")).finds(&["error no-mpi"; 2]);
 }

@@ -15,6 +15,7 @@ mod support;
 mod untrusted_text;
 
 const H100: &str = "--machine hgx-h100-8";
+const H100_MODEL: &str = "H100 80GB HBM3";
 const PASS: &str = "pass within-limit";
 const SLOW: &str = "fail below-limit";
 const WRONG: &str = "fail wrong-values";

@@ -82,8 +82,7 @@ impl Machine {
     /// line would drain every healthy node that it covers.
     pub fn mismatch(&self, gpu_model: &str) -> Option<Finding> {
         let message = format!("ran on {gpu_model}, which {} does not have", self.name);
-        let advice =
-            "Correct `machine` in the config, or add the model to the profile's gpu_models.";
+        let advice = "Correct `machine` in the config or --machine, or add the model to the profile's gpu_models.";
         (!self.has_gpu_model(gpu_model)).then(|| {
             Finding::new(
                 Check::Bandwidth.name(),
