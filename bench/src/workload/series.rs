@@ -165,12 +165,16 @@ impl Series {
         number(flags, 'p', 0..=1, 0)?;
         let gpus = number(flags, 'g', 1..=64, 1)? * number(flags, 't', 1..=64, 1)?;
         let averages = [Average::First, Average::Mean, Average::Least, Average::Most];
+        let step_factor = count('f', 1, 1)?.into();
+        // A factor overrides the step, which many configs then set to 0.
+        let has_no_step = step_factor > 1 && flags.get(&'i').is_some_and(|step| step == "0");
+        let step_bytes = if has_no_step { None } else { size(flags, 'i')? };
         let series = Series {
             collective,
             min_bytes,
             max_bytes,
-            step_bytes: size(flags, 'i')?.unwrap_or(1 << 20),
-            step_factor: count('f', 1, 1)?.into(),
+            step_bytes: step_bytes.unwrap_or(1 << 20),
+            step_factor,
             gpus: (flags.contains_key(&'g') || flags.contains_key(&'t')).then_some(gpus as u32),
             iterations: count('n', 1, 20)?,
             warm_ups: count('w', 0, 5)?,

@@ -21,6 +21,9 @@ fn sizes_are_binary_and_grow_by_a_step_or_a_factor() {
         [1 << 20, 3 << 19, 2 << 20]
     );
     assert_eq!(sizes(&[('b', "8G")]), [8 << 30]);
+    let no_step = [('b', "8"), ('e', "16"), ('i', "0"), ('f', "2")];
+    assert_eq!(sizes(&no_step), [8, 16]);
+    assert!(series(&no_step[..3]).is_err());
 }
 
 #[test]

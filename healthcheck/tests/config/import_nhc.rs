@@ -128,6 +128,9 @@ fn a_line_is_left_out_where_ours_would_fail_a_node_that_nhc_passes() {
         ("check_file_test -d /scratch/{a,b}", "bash"),
         ("check_fs_used / 10G", "share"),
         ("check_hw_ib 200", "device"),
+        ("check_fs_free /dev/mapper/system-var 7%", "mount point"),
+        ("check_fs_iused /dev/sda1 90%", "mount point"),
+        ("check_fs_mount_rw -t tmpfs -f /run/user/0", "logged in"),
         ("check_file_test -e relative", "must start with /"),
         ("check_of_our_own 1", "no equivalent"),
     ] {
@@ -153,6 +156,10 @@ fn arguments_are_read_as_nhc_reads_them() {
         ),
         ("check_fs_used / 90%", "space.'/'.min_free = '10%'"),
         ("check_fs_free / 2048", "space.'/'.min_free = '2MiB'"),
+        (
+            "check_fs_free /dev/shm 5%",
+            "space.'/dev/shm'.min_free = '5%'",
+        ),
         ("check_fs_ifree / 1k", "space.'/'.min_free_inodes = 1000"),
         ("check_hw_physmem 32gb 32gb 1gb", "min_memory = '31GiB'"),
         ("check_file_stat -m 644 -U root /a", "files.'/a'.uid = 0"),
@@ -163,6 +170,16 @@ fn arguments_are_read_as_nhc_reads_them() {
     ] {
         import("nhc", &format!("* || {check}")).is(&format!("[host]\n{keys}"));
     }
+}
+
+#[test]
+fn a_built_in_check_says_what_it_does_not_keep() {
+    import(
+        "nhc",
+        &format!("{ANCHOR}* || check_gpu_ecc 900 20\n* || check_nv_gpu_count 8"),
+    )
+    .notes(&["built in: line 2", "limits on corrected ones are lost"])
+    .notes(&["built in: line 3", "gpu check"]);
 }
 
 #[test]

@@ -89,11 +89,14 @@ impl Translator {
             "check_nv_healthmon"
             | "check_nvsmi_healthmon"
             | "check_gpu_count"
-            | "check_gpu_ecc"
+            | "check_nv_gpu_count"
             | "check_nvlink_status"
             | "check_gpu_clock_throttling" => {
                 out.lose("the gpu check does that, with limits of its own")
             }
+            "check_gpu_ecc" => out.lose(
+                "the gpu check fails on uncorrectable errors, but the limits on corrected ones are lost",
+            ),
             "check_gpu_xid" => out.lose("the kernel-log check does that"),
             "check_ib_link_flapping" => {
                 out.lose("the network check does that, with limits of its own")
@@ -106,7 +109,7 @@ impl Translator {
             }
             "check_ps_daemon" => bail!("processes are not searched; list its unit in host.units"),
             "check_cmd_dmesg" => {
-                bail!("the kernel-log check knows GPU, PCIe and NIC faults, and takes no patterns")
+                bail!("the kernel-log check knows hardware faults, and takes no patterns")
             }
             _ => bail!("no equivalent; NHC can go on running it, as one of [commands]"),
         }

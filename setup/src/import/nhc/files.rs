@@ -54,6 +54,10 @@ pub fn mount(name: &str, args: &[String], out: &mut Translation) -> Result<()> {
         options.rest.iter().map(String::as_str).collect(),
     ]
     .concat();
+    ensure!(
+        !paths.iter().any(|path| path.starts_with("/run/user/")),
+        "a mount under /run/user exists only while that user is logged in"
+    );
     set_each("mounts", &paths, &keys, out)
 }
 
@@ -74,6 +78,15 @@ pub fn space(name: &str, args: &[String], out: &mut Translation) -> Result<()> {
     let [path, limit] = args else {
         bail!("it needs a mount point and a limit");
     };
+    let is_device = |name: &str| {
+        !["shm", "hugepages", "mqueue"]
+            .iter()
+            .any(|mount| name.starts_with(mount))
+    };
+    ensure!(
+        !path.strip_prefix("/dev/").is_some_and(is_device),
+        "it names a device, which would measure /dev; give its mount point in host.space"
+    );
     let (is_used, is_inodes) = (name.ends_with("used"), name.starts_with("check_fs_i"));
     let (figure, floor): (u64, Value) = match syntax::percent(limit)? {
         Some(share) => {
