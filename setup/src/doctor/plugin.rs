@@ -11,7 +11,16 @@ pub(super) fn judge(plugins: &[Plugin], slurm: &Slurm) -> Vec<Finding> {
         .iter()
         .flat_map(|plugin| one(plugin, slurm))
         .collect();
-    if let [first, second, ..] = plugins {
+    if let [first, second, ..] = plugins
+        && first.place == second.place
+    {
+        let message = format!("two includes lead to the plugin's line at {}", first.place);
+        findings.push(warn(
+            "plugin-twice",
+            message,
+            "Keep the line, and remove one of the includes.",
+        ));
+    } else if let [first, second, ..] = plugins {
         let message = format!(
             "the plugin is named at {} and again at {}",
             first.place, second.place

@@ -60,6 +60,10 @@ fn plugstack_is_read_as_slurm_reads_it() {
         "warn plugin-argument /etc/slurm/plugstack.conf:1",
         "warn plugin-twice",
     ]);
+    node.write(PLUGSTACK, "include stack.d/*\ninclude stack.d/*\n");
+    doctor(node)
+        .finds(&["warn plugin-twice"])
+        .says("two includes");
     node.write(PLUGSTACK, "include plugstack.conf\n");
     doctor(node)
         .finds(&["error cannot-tell plugin"])
