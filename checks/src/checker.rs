@@ -78,10 +78,7 @@ impl<'a> Checker<'a> {
     /// Runs the passive checks, from where `state` says that they left off. Also returns the errors
     /// in the kernel log that may have ended a program.
     fn probe(&self, state: &mut State, may_store: bool) -> (PassiveRun, Vec<GpuError>) {
-        let inventory = passive::inventory(&self.slurm.node, self.config);
-        if may_store {
-            inventory.keep();
-        }
+        let mut inventory = passive::inventory(&self.slurm.node, self.config);
         let mut memory: Memory =
             serde_json::from_value(state.watch.memory.take()).unwrap_or_default();
         if std::mem::take(&mut state.record.has_returned) {
@@ -96,6 +93,12 @@ impl<'a> Checker<'a> {
             ledger: ledger.as_ref(),
         };
         let mut run = registry::run_passive(&inputs, &mut memory);
+        if may_store {
+            let widths = memory.gpu.pcie_widths.clone().into_iter();
+            let widths = widths.chain(memory.network.pcie_widths.clone());
+            inventory.hardware.note_widths(widths);
+            inventory.keep();
+        }
         run.findings.extend(record::storage_findings());
         run.active_checks = registry::active_checks(self.config, &self.slurm.node)
             .iter()

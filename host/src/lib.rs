@@ -15,6 +15,7 @@ pub mod log;
 pub mod nics;
 pub mod node;
 pub mod notify;
+pub mod pci;
 pub mod record;
 pub mod slurm;
 pub mod steps;

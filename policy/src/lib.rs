@@ -19,6 +19,7 @@ pub mod nccl;
 pub mod node_state;
 pub mod notice;
 pub mod paths;
+pub mod pcie;
 pub mod plugin_args;
 pub mod record;
 pub mod repair_mark;

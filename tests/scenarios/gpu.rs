@@ -4,6 +4,7 @@ mod cold_start;
 mod hangs;
 mod processes;
 mod recordings;
+mod setup;
 
 use gpuwarden_tests::sim::{Health, NvmlEffect, Presence};
 use serde_json::Value;
@@ -57,7 +58,12 @@ fn each_planted_fault_is_found_on_its_gpu() {
     assert_eq!(node.condition(), before);
 
     type Plant = fn(&mut Health);
-    let faults: [(Plant, &str); 9] = [
+    let faults: [(Plant, &str); 14] = [
+        (|h| h.tpc_repair_pending = true, "warn repair-pending"),
+        (|h| h.channel_repair_pending = true, "warn repair-pending"),
+        (|h| h.unrepairable_memory = true, "fail memory-unrepairable"),
+        (|h| h.fabric_health_mask = 0xa9, "fail fabric-degraded"),
+        (|h| h.fabric_health_mask = 0x9a, "fail fabric-route"),
         (|h| h.presence = Presence::Lost, "fail lost"),
         (|h| h.uncorrectable.add(1), "fail ecc-uncorrectable"),
         (|h| h.remap_failed = true, "fail remap-failed"),
@@ -83,6 +89,7 @@ fn each_planted_fault_is_found_on_its_gpu() {
         let health = &mut state.health[3];
         health.clock_reasons = 0x20;
         health.pcie_replays += 1000;
+        health.correctable.add(600);
         health.link_replays += 20;
         health.link_recoveries += 10;
         health.link_crc_errors += 200_000;
@@ -91,7 +98,13 @@ fn each_planted_fault_is_found_on_its_gpu() {
     assert_eq!(node.health_check().code, 0);
     node.sim(degrade);
     let warned = findings(node);
-    for code in ["slowdown", "pcie-replays", "nvlink-retries", "nvlink-crc"] {
+    for code in [
+        "slowdown",
+        "ecc-corrected",
+        "pcie-replays",
+        "nvlink-retries",
+        "nvlink-crc",
+    ] {
         has(&warned, &format!("warn {code}: GPU 3"));
     }
     mend(node);

@@ -1,5 +1,7 @@
 //! The network check, and the memory of what a node is made of.
 
+mod adapters;
+
 use crate::*;
 
 /// Google's A3 Ultra. Gives the folder of each port's interface.

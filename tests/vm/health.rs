@@ -69,7 +69,9 @@ fn a_soft_roce_port_and_a_bond_count_once_they_are_listed() {
     on_node(|node| {
         node.ok(
             "ip link add wire type veth peer name switch; ip link add bond7 type bond miimon 100
-             ip link set wire master bond7; for link in switch bond7; do ip link set $link up; done
+             ip link add wire2 type veth peer name switch2; ip address add 192.0.2.7/24 dev bond7
+             for link in wire wire2; do ip link set $link master bond7; done
+             for link in switch switch2 bond7; do ip link set $link up; done
              modprobe rdma_rxe; rdma link add rxe0 type rxe netdev bond7",
         );
         node.wait_until("grep -q ACTIVE /sys/class/infiniband/rxe0/ports/1/state");
@@ -83,12 +85,31 @@ fn a_soft_roce_port_and_a_bond_count_once_they_are_listed() {
         has(&up, "pass   data (bond7) is up");
         node.health_check();
 
+        node.ok("ip address flush dev bond7 scope global");
+        node.wait_until("! grep -q ffff:c000 /sys/class/infiniband/rxe0/ports/1/gids/[0-9]");
+        has(
+            node.sh("gpuwarden check network").out,
+            "fail   rail0 (rxe0) has no routable RoCE v2 GID",
+        );
+        node.ok("ip address add 192.0.2.7/24 dev bond7; ip link set switch2 down");
+        node.wait_until("grep -q down /sys/class/net/wire2/bonding_slave/mii_status");
+        let degraded = node.sh("gpuwarden check network").out;
+        has(
+            &degraded,
+            "fail   rail0 (rxe0) has its bond member wire2 down",
+        );
+        has(
+            &degraded,
+            "fail   data (bond7) has its bond member wire2 down",
+        );
+        assert!(!degraded.contains("GID"), "{degraded}");
+
         node.ok("ip link set switch down");
         node.wait_until("grep -q DOWN /sys/class/infiniband/rxe0/ports/1/state");
         let down = node.sh("gpuwarden check network").out;
         has(&down, "fail   rail0 (rxe0) is down");
         has(&down, "fail   data (bond7) is down");
-        node.ok("rdma link delete rxe0; ip link delete bond7; ip link delete wire");
+        node.ok("rdma link delete rxe0; ip link delete bond7; ip link delete wire; ip link delete wire2");
         has(
             node.sh("gpuwarden check network").out,
             "fail   rail0 (rxe0) is missing",

@@ -90,9 +90,15 @@ fn judge_one(gpu: &Reading, all: &[Reading], limits: &Limits) -> Finding {
         limits.min_host_copy,
         Verdict::Warn,
     );
+    // Healthy cards are often wired with half their lanes, and then so are their siblings.
+    let is_narrow = |now: &Link, best: &Link| {
+        let mut links = siblings().filter_map(|other| other.link);
+        let is_unusual = links.any(|(other, _)| other.width > now.width);
+        now.width < best.width && (now.width * 2 < best.width || is_unusual || host.is_some())
+    };
     let link = gpu
         .link
-        .filter(|(now, best)| now.generation < best.generation || now.width < best.width);
+        .filter(|(now, best)| now.generation < best.generation || is_narrow(now, best));
     let link = link.map(|(now, best)| {
         format!(
             "has a PCIe link of Gen{} x{} under load, not Gen{} x{}",

@@ -61,6 +61,10 @@ fn wear(gpu: &Gpu, context: Context) -> Vec<Finding> {
         let message = "is over NVIDIA's threshold of SRAM errors";
         findings.push(fail("sram-threshold", message, REPLACE).hard());
     }
+    if gpu.unrepairable_memory == Some(true) {
+        let message = "has bad memory that it cannot repair";
+        findings.push(fail("memory-unrepairable", message, REPLACE).hard());
+    }
     let limit = context.settings.retired_pages.get();
     if let Some(pages) = gpu.retired_pages.filter(|pages| *pages >= limit) {
         let message = format!(
@@ -84,6 +88,11 @@ fn wear(gpu: &Gpu, context: Context) -> Vec<Finding> {
     if gpu.retirement_pending == Some(true) {
         let message = "has a memory page waiting to be retired";
         findings.push(warn("retirement-pending", message, RESET));
+    }
+    if gpu.repair_pending == Some(true) {
+        let message = "has a memory channel or a TPC waiting to be exchanged for a spare";
+        let advice = Advice::hardware(Remedy::Reboot, "Reboot the node once it is idle.");
+        findings.push(warn("repair-pending", message, advice));
     }
     findings
 }
@@ -206,6 +215,10 @@ fn error_rates(gpu: &Gpu, uuid: &str, context: Context, memory: &mut Memory) -> 
         Remedy::None,
         "`nvidia-smi nvlink -e` shows which link. Have it or its bridge looked at.",
     );
+    const MEMORY: Advice = Advice::hardware(
+        Remedy::ResetGpu,
+        "No data was lost. Reset the GPU once it is idle, and have it replaced if the errors go on.",
+    );
     let settings = context.settings;
     // A link that comes up adds its old errors to the sum, so counting restarts when the links change.
     let over_links = format!("{} {:?}", memory.load.id, gpu.nvlinks);
@@ -222,6 +235,14 @@ fn error_rates(gpu: &Gpu, uuid: &str, context: Context, memory: &mut Memory) -> 
             findings.push(warn(code, message, advice));
         }
     };
+    rate(
+        "ecc-corrected",
+        "corrected ECC errors",
+        &memory.load.id,
+        gpu.ecc_correctable_volatile,
+        settings.ecc_corrected_per_hour.get(),
+        MEMORY,
+    );
     let limit = settings.pcie_replays_per_hour.get();
     rate(
         "pcie-replays",

@@ -1,11 +1,15 @@
 //! What the driver and the PCI bus tell about a node's GPUs.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
+use gpuwarden_policy::pcie::Link;
 use serde::{Deserialize, Serialize};
 
-use super::nvml::{GPU_FABRIC_STATE_IN_PROGRESS, GPU_FABRIC_STATE_NOT_STARTED};
+use super::nvml::{
+    GPU_FABRIC_STATE_COMPLETED, GPU_FABRIC_STATE_IN_PROGRESS, GPU_FABRIC_STATE_NOT_STARTED,
+};
 
 /// One GPU. Whatever could not be read is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -37,11 +41,22 @@ pub struct Gpu {
 
     pub mig: Option<bool>,
     pub persistence: Option<bool>,
+    pub ecc: Option<EccMode>,
+    pub default_power_limit_watts: Option<f64>,
+    pub bare_metal: Option<bool>,
+    /// It is joined to a Grace CPU by NVLink-C2C.
+    pub c2c: Option<bool>,
+    pub pcie: Option<Pcie>,
+    /// The upstream link of each PCIe switch above it.
+    pub bridges: Vec<Link>,
     pub remap_pending: Option<bool>,
     pub remap_failed: Option<bool>,
     pub sram_threshold_exceeded: Option<bool>,
     pub retired_pages: Option<u64>,
     pub retirement_pending: Option<bool>,
+    /// A memory channel or a TPC waits to be exchanged for a spare.
+    pub repair_pending: Option<bool>,
+    pub unrepairable_memory: Option<bool>,
     pub recovery_action: Option<u64>,
     /// The bits that say why its clocks are held down.
     pub clock_reasons: Option<u64>,
@@ -75,6 +90,15 @@ impl Gpu {
         self.persistence == Some(false) && self.fabric.is_some_and(Fabric::is_joining)
     }
 
+    /// False for a card in a slot.
+    pub fn is_on_baseboard(&self) -> bool {
+        self.fabric.is_some()
+            || self
+                .model
+                .as_ref()
+                .is_some_and(|model| model.contains("SXM"))
+    }
+
     pub fn was_refused_with(&self, code: u32) -> bool {
         let mut all = self.unopened.iter().chain(&self.refusals);
         all.any(|refusal| refusal.code == code)
@@ -82,13 +106,43 @@ impl Gpu {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EccMode {
+    pub now: bool,
+    /// The mode after the next reset or reboot.
+    pub pending: bool,
+    pub by_default: bool,
+}
+
+/// The GPU's own link. The maxima are those of the GPU in its slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pcie {
+    pub generation: u32,
+    pub max_generation: u32,
+    pub width: u32,
+    pub max_width: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fabric {
     pub state: u8,
     /// A return code, which means something once the state is "completed".
     pub status: u32,
+    pub health_mask: u32,
+    /// The UUID of the NVLink domain. It is all zero for a fabric within one node.
+    pub cluster: [u8; 16],
+    /// GPUs of one cluster and clique can reach each other.
+    pub clique: u32,
 }
 
 impl Fabric {
+    pub fn has_joined(self) -> bool {
+        (self.state, self.status) == (GPU_FABRIC_STATE_COMPLETED, 0)
+    }
+
+    pub fn spans_nodes(self) -> bool {
+        self.has_joined() && self.cluster != [0; 16]
+    }
+
     pub fn is_joining(self) -> bool {
         [GPU_FABRIC_STATE_NOT_STARTED, GPU_FABRIC_STATE_IN_PROGRESS].contains(&self.state)
     }
@@ -145,7 +199,38 @@ pub struct Reading {
     pub driver: Option<String>,
     /// The GPUs that were read completely.
     pub gpus: Vec<Gpu>,
+    pub peer_traffic: PeerTraffic,
     pub end: End,
+}
+
+/// What stands in the way of PCIe traffic between the GPUs and the RDMA adapters.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PeerTraffic {
+    /// The switch ports whose ACS sends it through the CPU.
+    pub redirected_at: BTreeSet<String>,
+    /// An IOMMU translates the GPUs' addresses.
+    pub is_translated: bool,
+}
+
+/// The software beside the driver.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Setup {
+    /// The node has adapters that need a module for GPUDirect RDMA, and none is loaded.
+    pub lacks_peer_memory: bool,
+    /// The version that is installed, on a node that needs one.
+    pub fabric_manager: Option<String>,
+    pub imex: Imex,
+}
+
+/// The service that lets the GPUs of several nodes share memory over NVLink.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Imex {
+    #[default]
+    Unused,
+    Ready,
+    Stopped,
+    NotReady(String),
+    Silent(String),
 }
 
 /// An NVIDIA GPU on the PCI bus.
@@ -179,6 +264,7 @@ pub struct Facts {
     pub reading: Reading,
     pub bus: Vec<Slot>,
     pub load: Load,
+    pub setup: Setup,
     /// How many GPUs the driver has been told to leave alone.
     pub excluded: usize,
     /// This process may not open every GPU, as inside a job.

@@ -3,7 +3,7 @@
 use gpuwarden_policy::finding::{Advice, Finding, Remedy};
 
 use super::nvml::*;
-use super::{Context, End, Facts, Gpu, Memory, Slot, error, fail, warn};
+use super::{Context, End, Facts, Gpu, Memory, Slot, error, fabric_health, fail, warn};
 
 const LINK: Advice = Advice::hardware(
     Remedy::Reboot,
@@ -39,8 +39,9 @@ pub(super) fn judge(facts: &Facts, context: Context, memory: &mut Memory) -> Lin
         if may_pass.is_none() && !peer_is_out {
             may_pass = count(gpu, gpus, context, memory);
         }
+        let health = gpu.fabric.and_then(fabric_health::judge);
         links.starting |= is_early && may_pass.is_some();
-        let own = [joined(gpu), may_pass.filter(|_| !is_early)];
+        let own = [joined(gpu), may_pass.filter(|_| !is_early), health];
         let own = own.into_iter().flatten();
         links
             .findings
@@ -118,7 +119,6 @@ fn count(gpu: &Gpu, all: &[Gpu], context: Context, memory: &mut Memory) -> Optio
         .filter_map(|other| Some(other.nvlinks.as_ref()?.len()))
         .max()?;
     // A PCIe card without a bridge normally has no link up, but a GPU on a baseboard should have.
-    let on_baseboard = gpu.fabric.is_some() || gpu.model.as_ref()?.contains("SXM");
-    (up < best && (up > 0 || on_baseboard))
+    (up < best && (up > 0 || gpu.is_on_baseboard()))
         .then(|| warn("nvlink-uneven", short(best, "as on other GPUs here"), LINK))
 }

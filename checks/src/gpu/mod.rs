@@ -2,23 +2,30 @@
 
 mod answers;
 mod device;
+mod fabric_health;
 mod facts;
 pub mod leftovers;
 mod links;
 pub mod metrics;
 pub mod nvml;
+mod pcie;
 pub mod presence;
 pub mod probe;
 mod reset;
 mod settings;
+mod setup;
 pub mod usage;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use facts::{Call, End, Fabric, Facts, Gpu, Load, NvmlFailure, Reading, Slot};
+pub use facts::{
+    Call, EccMode, End, Fabric, Facts, Gpu, Imex, Load, NvmlFailure, Pcie, PeerTraffic, Reading,
+    Setup, Slot,
+};
 use gpuwarden_policy::finding::{Advice, Finding, Remedy, Verdict};
 use gpuwarden_policy::lease::Lease;
 use gpuwarden_policy::machine::Machine;
+use gpuwarden_policy::pcie::Widths;
 use gpuwarden_policy::text::{counted, distinct};
 pub use links::have_all_joined;
 pub use reset::resets;
@@ -44,6 +51,13 @@ pub struct Memory {
     /// The GPUs that need a reset, by UUID. The value is the id of the driver load if the volatile
     /// ECC count is the only sign of that need.
     needs_reset: BTreeMap<String, Option<String>>,
+    /// The width of each GPU's PCIe link when it last ran at its full generation, by UUID.
+    awake_widths: BTreeMap<String, u32>,
+    /// A stamp of the fabric manager's file, and the version that it printed.
+    fabric_manager: Option<(String, String)>,
+    /// The links' widths in this run, for the node's inventory.
+    #[serde(skip)]
+    pub pcie_widths: Widths,
     /// The driver, the VBIOS and the power limit, from the last whole reading with no lease open.
     pub versions: BTreeMap<String, String>,
 }
@@ -66,6 +80,7 @@ pub struct Context<'a> {
     pub machine: Option<&'a Machine>,
     /// The model of each GPU, from when the node had the most GPUs.
     pub remembered: &'a [String],
+    pub pcie_past: &'a Widths,
     pub leases: &'a [Lease],
     /// Seconds since 1970.
     pub now: u64,
@@ -113,6 +128,9 @@ pub fn judge(
     }
     let links = links::judge(facts, context, memory);
     findings.extend(links.findings);
+    findings.extend(pcie::judge(gpus, context, memory));
+    let is_settling = context.settings.is_settling(memory.load.at, context.now);
+    findings.extend(setup::judge(facts, context, is_settling));
     findings.extend(judge_driver(&facts.reading, context.settings));
     findings.extend(leftovers);
 

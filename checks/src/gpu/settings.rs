@@ -20,11 +20,17 @@ pub struct Settings {
     pub driver: Option<DriverRule>,
     /// How many links each GPU must have up.
     pub nvlinks: Option<usize>,
+    /// How many lanes each GPU's PCIe link must have. It overrides the profile.
+    pub pcie_width: Option<u32>,
+    /// The power limit that the site has chosen.
+    pub power_limit_watts: Option<u32>,
+    pub ignore: Vec<SetupCode>,
     /// How long the links and the fabric may take to come up after a load of the driver.
     pub settle: Span,
     /// How long a slowdown must last to count.
     pub slowdown: Span,
     pub retired_pages: NonZeroU64,
+    pub ecc_corrected_per_hour: NonZeroU64,
     pub pcie_replays_per_hour: NonZeroU64,
     pub nvlink_retries_per_hour: NonZeroU64,
     pub nvlink_crc_errors_per_hour: NonZeroU64,
@@ -37,9 +43,13 @@ impl Default for Settings {
             timeout: Span::secs(20),
             driver: None,
             nvlinks: None,
+            pcie_width: None,
+            power_limit_watts: None,
+            ignore: Vec::new(),
             settle: Span::secs(600),
             slowdown: Span::secs(600),
             retired_pages: limit(MOST_RETIRED_PAGES),
+            ecc_corrected_per_hour: limit(1000),
             pcie_replays_per_hour: limit(31 * 60),
             nvlink_retries_per_hour: limit(60),
             nvlink_crc_errors_per_hour: limit(100 * 3600),
@@ -51,6 +61,27 @@ impl Settings {
     /// Whether links and fabric that began to come up at `started` may still be doing so.
     pub fn is_settling(&self, started: u64, now: u64) -> bool {
         now < started.saturating_add(self.settle.0.as_secs())
+    }
+}
+
+/// The code of a warning about a setting that a site may have chosen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SetupCode {
+    EccOff,
+    PowerLimit,
+    Acs,
+    Iommu,
+    PeerMemory,
+    FabricManagerVersion,
+    FabricClique,
+    Imex,
+}
+
+impl SetupCode {
+    pub fn name(self) -> String {
+        let name = serde_json::json!(self);
+        name.as_str().unwrap_or_default().to_owned()
     }
 }
 

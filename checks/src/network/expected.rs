@@ -16,8 +16,24 @@ pub struct Expected {
     pub nic: Nic,
     pub port: u32,
     pub rate: Option<Rate>,
+    pub pcie_width: Option<u32>,
     /// The profile lists this port. Other RDMA ports are checked too, but can only warn.
     pub required: bool,
+}
+
+impl Expected {
+    /// The verdict for a fault of this port.
+    pub(super) fn failure(&self) -> Verdict {
+        match self.required {
+            true => Verdict::Fail,
+            false => Verdict::Warn,
+        }
+    }
+
+    /// The name under which its history is kept.
+    pub(super) fn key(&self) -> String {
+        format!("{}/{}/{}", self.nic.address, self.nic.device, self.port)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -105,6 +121,7 @@ impl ExpectedPorts {
             nic,
             port,
             rate: network.and_then(|network| network.rate),
+            pcie_width: network.and_then(|network| network.pcie_width),
             required: network.is_some(),
         });
     }

@@ -1,14 +1,24 @@
 //! The network check: which ports a node must have, and how each is doing.
 
+mod adapters;
+mod bond;
+mod efa;
 mod expected;
+mod gid;
 mod port;
 pub mod probe;
+mod sysfs;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+pub use adapters::{Context, judge_all};
+pub use bond::{Bond, Member};
+pub use efa::Efa;
 pub use expected::{Expected, ExpectedPorts};
+pub use gid::{Gid, Gids};
 use gpuwarden_policy::config::Section;
 use gpuwarden_policy::finding::{Check, Finding, Verdict};
+use gpuwarden_policy::pcie::Widths;
 use gpuwarden_policy::units::Span;
 use gpuwarden_policy::values::short_deadline;
 pub use port::{Port, Reading, judge};
@@ -25,6 +35,10 @@ pub struct Settings {
     pub max_flaps_per_hour: u64,
     /// A port with more errors gets a warning.
     pub max_errors_per_hour: u64,
+    /// The index of the GID that jobs use on RoCE ports. It overrides `NCCL_IB_GID_INDEX`.
+    pub gid_index: Option<u32>,
+    /// How many lanes each data adapter's PCIe link must have. It overrides the profile.
+    pub pcie_width: Option<u32>,
 }
 
 impl Default for Settings {
@@ -33,6 +47,8 @@ impl Default for Settings {
             timeout: Span::secs(10),
             max_flaps_per_hour: 2,
             max_errors_per_hour: 120,
+            gid_index: None,
+            pcie_width: None,
         }
     }
 }
@@ -44,11 +60,22 @@ pub struct Memory {
     counters: Counters,
     /// The ports that have been up, each with its highest rate in Gb/s.
     best: BTreeMap<String, f64>,
+    /// The ports that have had the right GID.
+    right_gids: BTreeSet<String>,
+    /// The members of each bond that have been up.
+    bond_members: BTreeMap<String, BTreeSet<String>>,
+    /// When each EFA adapter's count of keep-alive events was last seen to change.
+    efa_heard: BTreeMap<String, u64>,
+    /// The links' widths in this run, for the node's inventory.
+    #[serde(skip)]
+    pub pcie_widths: Widths,
 }
 
 impl Memory {
     pub fn restart_counts(&mut self) {
         self.counters.restart_counts();
+        self.right_gids.clear();
+        self.bond_members.clear();
     }
 }
 

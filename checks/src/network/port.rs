@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use gpuwarden_policy::finding::{Advice, Finding, Remedy, Verdict};
+use gpuwarden_policy::pcie;
 use gpuwarden_policy::text::counted;
 use serde::{Deserialize, Serialize};
 
-use super::{Expected, Memory, Settings, finding};
+use super::{Bond, Efa, Expected, Gids, Memory, Settings, bond, efa, finding};
 
 /// What sysfs says of a port.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,11 +22,18 @@ pub struct Port {
     pub errors: BTreeMap<String, u64>,
     /// An id that changes when the driver creates the device anew, which resets its counters.
     pub epoch: String,
+    /// The counters that have stopped at their maximum.
+    pub full_counters: Vec<String>,
+    pub pcie: pcie::Path,
+    /// `None` unless it is a RoCE port.
+    pub gids: Option<Gids>,
+    pub bond: Option<Bond>,
+    pub efa: Option<Efa>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reading {
-    Port(Port),
+    Port(Box<Port>),
     /// The device has no such port.
     Absent,
     Hung,
@@ -69,11 +77,7 @@ pub fn judge(
     memory: &mut Memory,
     now: u64,
 ) -> Vec<Finding> {
-    let fail = if expected.required {
-        Verdict::Fail
-    } else {
-        Verdict::Warn
-    };
+    let fail = expected.failure();
     let found = match reading {
         Reading::Port(port) => judge_port(expected, port, fail, settings, memory, now),
         Reading::Absent => vec![
@@ -98,10 +102,28 @@ pub fn judge(
             )),
         ],
     };
-    found
-        .into_iter()
-        .map(|f| f.about(&expected.subject))
-        .collect()
+    let found = found.into_iter().map(|f| f.about(&expected.subject));
+    found.chain(full_counters(expected, reading)).collect()
+}
+
+/// It has a subject of its own, so that the port can still pass.
+fn full_counters(expected: &Expected, reading: &Reading) -> Option<Finding> {
+    let Reading::Port(port) = reading else {
+        return None;
+    };
+    let message = format!(
+        "has stopped at its maximum, so no further increase is seen: {}",
+        port.full_counters.join(", ")
+    );
+    let advice = format!(
+        "Clear it with `perfquery -R -C {} -P {}`, and see whether it grows again.",
+        expected.nic.device, expected.port
+    );
+    (port.is_up() && !port.full_counters.is_empty()).then(|| {
+        finding(Verdict::Warn, "counter-full", message)
+            .diagnose(Advice::unknown(Remedy::None, &advice))
+            .about(format!("a counter of {}", expected.subject))
+    })
 }
 
 fn judge_port(
@@ -112,10 +134,7 @@ fn judge_port(
     memory: &mut Memory,
     now: u64,
 ) -> Vec<Finding> {
-    let key = format!(
-        "{}/{}/{}",
-        expected.nic.address, expected.nic.device, expected.port
-    );
+    let key = expected.key();
     let mut growth = |name: &str, value| {
         let key = format!("{key}/{name}");
         memory.counters.read(&key, &port.epoch, value, now)
@@ -136,6 +155,15 @@ fn judge_port(
         }
         return findings;
     }
+    findings.extend(
+        port.bond
+            .as_ref()
+            .and_then(|it| bond::judge(it, &port.epoch, fail, memory, now)),
+    );
+    findings.extend(
+        port.efa
+            .and_then(|it| efa::judge(it, &key, &port.epoch, memory, now)),
+    );
     let best = memory.best.entry(key).or_default();
     *best = best.max(port.rate.unwrap_or(0.0));
     let wanted = expected.rate.map(|rate| rate.0 * 8.0);

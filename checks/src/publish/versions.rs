@@ -12,6 +12,8 @@ use gpuwarden_policy::units::Span;
 use serde::Deserialize;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::gpu::probe::manager_version;
+
 type Versions = BTreeMap<String, String>;
 
 /// The node's profile, or else its GPUs.
@@ -55,19 +57,10 @@ pub fn at_hand(state: &State) -> Versions {
 pub fn the_rest(config: &Config) -> Versions {
     let firmware = |nic| node::attribute(nics::folder(&nic).join("fw_ver"));
     let adapters = nics::all().into_iter().filter(|nic| nic.rdma);
-    // It prints "Fabric Manager version is : 580.95.05".
     let programs = Programs::new(&config.settings.paths, Span::secs(5));
-    let printed = programs
-        .run("nv-fabricmanager", &["--version"])
-        .unwrap_or_default();
-    let is_version = |word: &&str| word.starts_with(|c: char| c.is_ascii_digit());
-    let manager = printed
-        .split_whitespace()
-        .rfind(is_version)
-        .map(str::to_owned);
     known([
         ("nic_firmware", distinct(adapters.map(firmware))),
-        ("fabric_manager", manager),
+        ("fabric_manager", manager_version(&programs)),
     ])
 }
 

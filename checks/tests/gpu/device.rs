@@ -145,3 +145,32 @@ fn what_a_gpu_does_not_support_is_named_in_one_skip() {
             .ends_with(": row remapping, fabric state")
     );
 }
+
+#[test]
+fn a_waiting_repair_warns_and_memory_beyond_repair_fails() {
+    let with = |pending, hopeless| {
+        Node::with(|gpu| {
+            (gpu.repair_pending, gpu.unrepairable_memory) = (Some(pending), Some(hopeless))
+        })
+        .check()
+    };
+    assert_eq!(with(false, false), PASS);
+    assert_eq!(with(true, false), warning("repair-pending"));
+    assert_eq!(with(false, true), ["fail memory-unrepairable hard"]);
+}
+
+#[test]
+fn corrected_errors_warn_as_a_storm_but_not_as_an_old_count_a_burst_or_a_trickle() {
+    let after = |counts: [u64; 3]| {
+        let mut node = Node::new();
+        let [.., last] = counts.map(|count| {
+            node.gpu(3).ecc_correctable_volatile = Some(count);
+            node.check()
+        });
+        last
+    };
+    assert_eq!(after([0, 600, 1200]), warning("ecc-corrected"));
+    for counts in [[90_000; 3], [0, 90_000, 90_000], [0, 40, 80]] {
+        assert_eq!(after(counts), PASS, "{counts:?}");
+    }
+}

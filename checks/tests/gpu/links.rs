@@ -10,7 +10,13 @@ fn cards(links: [u32; 8]) -> Node {
 }
 
 fn fabric(state: u8, status: u32) -> Node {
-    Node::with(|gpu| gpu.fabric = Some(Fabric { state, status }))
+    Node::with(|gpu| {
+        gpu.fabric = Some(Fabric {
+            state,
+            status,
+            ..Fabric::default()
+        })
+    })
 }
 
 fn with_a_link_gone() -> Node {
@@ -57,6 +63,7 @@ fn a_job_may_have_the_fabric_manager_stopped() {
     node.gpu(4).fabric = Some(Fabric {
         state: 2,
         status: 0,
+        ..Fabric::default()
     });
     assert_eq!(node.check(), ["fail nvlink-down", "fail fabric"]);
     node.lease_stopping("nvidia-fabricmanager");

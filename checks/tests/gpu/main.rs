@@ -2,16 +2,19 @@
 
 mod device;
 mod driver;
+mod fabric_health;
 mod leftovers;
 mod links;
+mod pcie;
 mod presence;
 mod properties;
+mod setup;
 mod usage;
 
 use gpuwarden_checks::gpu::*;
 use gpuwarden_policy::finding::{Finding, Verdict};
 use gpuwarden_policy::lease::Lease;
-use gpuwarden_policy::machine::Machine;
+use gpuwarden_policy::machine::{Hardware, Machine};
 
 const H100: &str = "NVIDIA H100 80GB HBM3";
 const PASS: [&str; 1] = ["pass healthy"];
@@ -22,6 +25,7 @@ struct Node {
     settings: Settings,
     machine: Option<Machine>,
     remembered: Vec<String>,
+    inventory: Hardware,
     leases: Vec<Lease>,
     memory: Memory,
     now: u64,
@@ -47,8 +51,21 @@ fn h100(index: u32) -> Gpu {
         nvlink_crc_errors: Some(0),
         fabric: Some(Fabric {
             state: 3,
-            status: 0,
+            ..Fabric::default()
         }),
+        pcie: Some(Pcie {
+            generation: 5,
+            max_generation: 5,
+            width: 16,
+            max_width: 16,
+        }),
+        ecc: Some(EccMode {
+            now: true,
+            pending: true,
+            by_default: true,
+        }),
+        power_limit_watts: Some(700.0),
+        default_power_limit_watts: Some(700.0),
         compute_pids: Some(Vec::new()),
         ..Gpu::default()
     }
@@ -81,7 +98,7 @@ impl Node {
             reading: Reading {
                 driver: Some("580.95.05".into()),
                 gpus,
-                end: End::Complete,
+                ..Reading::default()
             },
             load: Load {
                 id: "first".into(),
@@ -94,6 +111,7 @@ impl Node {
             settings: Settings::default(),
             machine: None,
             remembered: Vec::new(),
+            inventory: Hardware::default(),
             leases: Vec::new(),
             memory: Memory::default(),
             now: 86_400,
@@ -127,9 +145,13 @@ impl Node {
     }
 
     fn lease_stopping(&mut self, unit: &str) {
+        self.lease(serde_json::json!({"stop_units": [unit]}));
+    }
+
+    fn lease(&mut self, changes: serde_json::Value) {
         let lease = serde_json::json!({
             "job": {"id": 7, "restarts": 0}, "user": "alice", "since": 0, "names": ["site"],
-            "share": "exclusive", "changes": {"stop_units": [unit]},
+            "share": "exclusive", "changes": changes,
         });
         self.leases.push(serde_json::from_value(lease).unwrap());
     }
@@ -141,10 +163,12 @@ impl Node {
             settings: &self.settings,
             machine: self.machine.as_ref(),
             remembered: &self.remembered,
+            pcie_past: &self.inventory.pcie_widths,
             leases: &self.leases,
             now: self.now,
         };
         let findings = judge(&self.facts, Vec::new(), context, &mut self.memory);
+        self.inventory.note_widths(self.memory.pcie_widths.clone());
         self.memory = serde_json::from_str(&serde_json::to_string(&self.memory).unwrap()).unwrap();
         findings
     }

@@ -105,11 +105,12 @@ fn verdicts(machine: &str, changes: &[fn(&mut Port)]) -> Vec<String> {
         flaps: Some(90),
         errors: [("symbol_error".to_owned(), 60_000)].into(),
         epoch: "1".into(),
+        ..Port::default()
     };
     let mut memory = Memory::default();
     let step = |(index, change): (usize, &fn(&mut Port))| {
         change(&mut port);
-        let (reading, now) = (Reading::Port(port.clone()), 300 * index as u64);
+        let (reading, now) = (Reading::Port(port.clone().into()), 300 * index as u64);
         let findings = judge(&expected, &reading, &Settings::default(), &mut memory, now);
         findings.iter().map(brief).collect::<Vec<_>>().join(", ")
     };
@@ -210,4 +211,80 @@ proptest! {
         }
         prop_assert_eq!(counters.read("c", "", value + 1000, now + 3600).last_hour, 0);
     }
+}
+
+fn member_down(port: &mut Port) {
+    port.bond.as_mut().unwrap().members[1].is_up = false;
+}
+
+fn bonded(port: &mut Port) {
+    let member = |name: &str| Member {
+        name: name.into(),
+        is_up: true,
+        flaps: 4,
+    };
+    let members = vec![member("eth0"), member("eth1")];
+    port.bond = Some(Bond {
+        name: "bond0".into(),
+        is_active_backup: false,
+        members,
+    });
+}
+
+#[test]
+fn a_bond_fails_only_for_a_member_that_carried_traffic() {
+    let last = |machine, changes: &[fn(&mut Port)]| verdicts(machine, changes).pop().unwrap();
+    let gone: fn(&mut Port) = |port| _ = port.bond.as_mut().unwrap().members.pop();
+    let standby: fn(&mut Port) = |port| port.bond.as_mut().unwrap().is_active_backup = true;
+    let flap: fn(&mut Port) = |port| port.bond.as_mut().unwrap().members[0].flaps += 1;
+    let never_cabled: fn(&mut Port) = |port| {
+        bonded(port);
+        member_down(port);
+    };
+    assert_eq!(last(LISTED, &[bonded, SAME]), "pass port-up");
+    assert_eq!(last(LISTED, &[bonded, member_down]), "fail bond-degraded");
+    assert_eq!(last(LISTED, &[bonded, gone]), "fail bond-degraded");
+    assert_eq!(
+        last(LISTED, &[bonded, standby, member_down]),
+        "warn bond-degraded"
+    );
+    assert_eq!(last(LISTED, &[never_cabled]), "warn bond-degraded");
+    assert_eq!(
+        last("hgx-h100-8", &[bonded, member_down]),
+        "warn bond-degraded"
+    );
+    assert_eq!(last(LISTED, &[bonded, flap]), "warn bond-member-dropped");
+}
+
+#[test]
+fn an_efa_adapter_warns_when_it_falls_silent_but_not_for_old_trouble() {
+    let efa: fn(&mut Port) = |port| {
+        port.efa = Some(Efa {
+            keep_alives: 900,
+            unanswered: 3,
+        })
+    };
+    let alive: fn(&mut Port) = |port| port.efa.as_mut().unwrap().keep_alives += 300;
+    let deaf: fn(&mut Port) = |port| {
+        port.efa = Some(Efa {
+            keep_alives: 9000,
+            unanswered: 4,
+        })
+    };
+    let (pass, warn) = ("pass port-up", "warn efa-silent");
+    assert_eq!(
+        verdicts(LISTED, &[efa, alive, SAME, alive, deaf]),
+        [pass, pass, warn, pass, warn]
+    );
+    let never_sends: fn(&mut Port) = |port| port.efa = Some(Efa::default());
+    assert_eq!(verdicts(LISTED, &[never_sends, SAME]), [pass; 2]);
+}
+
+#[test]
+fn a_full_counter_warns_and_lets_its_port_pass() {
+    let full: fn(&mut Port) = |port| port.full_counters = vec!["link_downed".into()];
+    assert_eq!(
+        verdicts(LISTED, &[full]),
+        ["pass port-up, warn counter-full"]
+    );
 }

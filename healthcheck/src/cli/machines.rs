@@ -90,7 +90,9 @@ fn details(machine: &Machine) -> Vec<String> {
     } else {
         machine.gpu_models.join(" or ")
     };
-    section("GPUs", vec![format!("{} x {models}", machine.gpus)]);
+    let lanes = machine.pcie_width.map(|lanes| format!("on PCIe x{lanes}"));
+    let gpus = std::iter::once(format!("{} x {models}", machine.gpus));
+    section("GPUs", gpus.chain(lanes).collect());
     section("Also called", machine.aliases.clone());
     let limits = |in_use: bool| {
         let chosen = |limit: &&Limit| limit.env_conflict(&machine.env).is_none() == in_use;

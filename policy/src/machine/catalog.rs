@@ -22,6 +22,9 @@ const BUILT_IN: &[(&str, &str)] = &data_files![
     "hgx-a100-8",
     "hgx-h100-8",
     "hgx-h200-8",
+    "hgx-b200-8",
+    "gb200-nvl72",
+    "gb300-nvl72",
     "a3-highgpu-8g",
     "a3-megagpu-8g",
     "a3-ultragpu-8g",
@@ -42,6 +45,7 @@ pub struct Profile {
     description: Option<String>,
     gpus: Option<u32>,
     gpu_models: Option<Vec<String>>,
+    pcie_width: Option<u32>,
     detect: Option<Detect>,
     #[serde(deserialize_with = "env::deserialize")]
     env: Env,
@@ -182,6 +186,7 @@ impl Profile {
         replace(&mut machine.description, self.description);
         replace(&mut machine.gpus, self.gpus);
         replace(&mut machine.gpu_models, self.gpu_models);
+        replace(&mut machine.pcie_width, self.pcie_width.map(Some));
         replace(&mut machine.detect, self.detect.map(Some));
         replace(&mut machine.networks, self.networks);
         replace(&mut machine.sidecars, self.sidecars);

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::pcie::Widths;
+
 /// What a node tells about itself without any network call.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -12,6 +14,8 @@ pub struct Hardware {
     pub vendor: String,
     /// In the order of their addresses.
     pub nics: Vec<Nic>,
+    #[serde(skip_serializing_if = "Widths::is_empty")]
+    pub pcie_widths: Widths,
 }
 
 /// A network interface or an RDMA device. One adapter may show as both.
@@ -78,7 +82,21 @@ impl Hardware {
         Hardware {
             gpu_models,
             nics,
+            pcie_widths: self.pcie_widths.clone(),
             ..seen
+        }
+    }
+
+    /// Remembers the most lanes that each link has had.
+    pub fn note_widths(&mut self, seen: impl IntoIterator<Item = (String, u32)>) {
+        // Some clouds assign new addresses at each boot, and the old ones would pile up.
+        const MOST_LINKS: usize = 1000;
+        if self.pcie_widths.len() > MOST_LINKS {
+            self.pcie_widths.clear();
+        }
+        for (link, width) in seen {
+            let most = self.pcie_widths.entry(link).or_default();
+            *most = width.max(*most);
         }
     }
 }

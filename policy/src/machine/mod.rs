@@ -25,6 +25,8 @@ pub struct Machine {
     pub gpus: u32,
     /// The driver's names for the GPU. Empty accepts any.
     pub gpu_models: Vec<String>,
+    /// How many lanes each GPU's PCIe link has.
+    pub pcie_width: Option<u32>,
     pub detect: Option<Detect>,
     /// The environment that benchmarks run in.
     pub env: Env,
@@ -60,6 +62,8 @@ pub struct Network {
     pub device: Option<String>,
     /// The rate that its port must run at.
     pub rate: Option<Rate>,
+    /// How many lanes its adapter's PCIe link must have.
+    pub pcie_width: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! The plugin's lines in plugstack.conf, and the file that they name.
 
+use gpuwarden_host::slurm::conf::CONFIGLESS_FOLDER;
 use gpuwarden_host::slurm::conf::plugstack::{Flaw, Kind};
 use gpuwarden_policy::finding::Finding;
 use gpuwarden_policy::plugin_args::Args;
@@ -15,19 +16,33 @@ pub(super) fn judge(plugins: &[Plugin], slurm: &Slurm) -> Vec<Finding> {
         && first.place == second.place
     {
         let message = format!("two includes lead to the plugin's line at {}", first.place);
-        findings.push(warn(
-            "plugin-twice",
-            message,
+        let fix = edit(
+            &first.place,
             "Keep the line, and remove one of the includes.",
-        ));
+        );
+        findings.push(warn("plugin-twice", message, fix));
     } else if let [first, second, ..] = plugins {
         let message = format!(
             "the plugin is named at {} and again at {}",
             first.place, second.place
         );
-        findings.push(warn("plugin-twice", message, "Remove one of the lines."));
+        findings.push(warn(
+            "plugin-twice",
+            message,
+            edit(&second.place, "Remove one of the lines."),
+        ));
     }
     findings
+}
+
+/// The advice for a line at `place`. A configless slurmd overwrites its copy of the file.
+fn edit(place: &str, fix: &str) -> String {
+    match place.starts_with(CONFIGLESS_FOLDER) {
+        true => format!(
+            "{fix} Do that on the controller and run `scontrol reconfigure`, as this file is slurmd's copy."
+        ),
+        false => fix.to_owned(),
+    }
 }
 
 fn one(plugin: &Plugin, slurm: &Slurm) -> Vec<Finding> {
@@ -42,14 +57,17 @@ fn one(plugin: &Plugin, slurm: &Slurm) -> Vec<Finding> {
             fail(
                 "plugin-optional",
                 message,
-                "Change `optional` to `required`.",
+                edit(&plugin.place, "Change `optional` to `required`."),
             )
             .about(&plugin.place),
         );
     }
     for word in Args::parse(plugin.entry.args.clone()).unknown {
         let message = format!("has {word:?}, which the plugin ignores");
-        let fix = "The arguments are bindir=/FOLDER and whole_node=A,B.";
+        let fix = edit(
+            &plugin.place,
+            "The arguments are bindir=/FOLDER and whole_node=A,B.",
+        );
         problems.push(warn("plugin-argument", message, fix).about(&plugin.place));
     }
     if slurm.is_node && !file.is_missing() {
@@ -92,7 +110,7 @@ fn misread((flaw, place): &(Flaw, String)) -> Finding {
             "Put it all on one line.",
         ),
     };
-    fail("plugstack-syntax", message, fix).about(place)
+    fail("plugstack-syntax", message, edit(place, fix)).about(place)
 }
 
 fn unloadable(plugin: &Plugin, slurm: &Slurm) -> Option<Finding> {

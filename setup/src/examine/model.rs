@@ -82,7 +82,7 @@ fn ports() -> Result<Vec<(String, Port)>> {
         .collect();
     let readings = child::ask_each::<Reading>("ports", &questions, PATIENCE)?;
     let port = |reading| match reading {
-        Some(Reading::Port(port)) => port,
+        Some(Reading::Port(port)) => *port,
         _ => Port::default(),
     };
     let devices = questions.iter().map(|(nic, _)| nic.device.clone());

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use gpuwarden_fleet::scheduling::partition::{self, Partition};
 use gpuwarden_host::command::{Process, Programs};
 use gpuwarden_host::slurm::conf::gres::Gres;
-use gpuwarden_host::slurm::conf::{Line, NODES_FORMAT, Node, Pairs, Settings, lines, parse_nodes};
+use gpuwarden_host::slurm::conf::{
+    CONFIGLESS_FOLDER, Line, NODES_FORMAT, Node, Pairs, Settings, lines, parse_nodes,
+};
 use gpuwarden_host::slurm::{Commands, Slurm as Client};
 use gpuwarden_host::{node, trust};
 use gpuwarden_policy::values::Paths;
@@ -16,8 +18,6 @@ use super::plugstack::is_our_plugin;
 use super::{plugstack, scripts};
 use crate::doctor::{NoSlurm, Seen, Slurm, Slurmd, Unseen};
 
-/// Where a slurmd that is configless keeps what the controller sent it.
-const CONFIGLESS: &str = "/run/slurm/conf/slurm.conf";
 const USUAL: [&str; 2] = ["/etc/slurm/slurm.conf", "/usr/local/etc/slurm.conf"];
 
 /// The host's name in Slurm, if it is a node.
@@ -162,7 +162,8 @@ impl Files {
             .map(|path| path.0)
             .or_else(variable);
         let controllers = live.and_then(|live| live.get("SLURM_CONF"));
-        let usual = [CONFIGLESS].into_iter().chain(controllers).chain(USUAL);
+        let configless = format!("{CONFIGLESS_FOLDER}slurm.conf");
+        let usual = [&*configless].into_iter().chain(controllers).chain(USUAL);
         let mut places = named.into_iter().chain(usual.map(PathBuf::from));
         let main = places.find(|path| path.try_exists().unwrap_or(true));
         let why = "this host has no slurm.conf, as on a configless site";

@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 
 use gpuwarden_tests::c_functions;
-use gpuwarden_tests::sim::Architecture::{Ampere, Turing, Volta};
+use gpuwarden_tests::sim::Architecture::{Ampere, Hopper, Turing, Volta};
 
 use crate::constants::*;
 use crate::node::{Answer, Device, require};
@@ -49,6 +49,7 @@ c_functions! {
 
     fn nvmlDeviceGetTotalEccErrors(device: nvmlDevice_t, kind: u32, span: u32, count: *mut u64) {
         let gpu = Device::of(call, device)?.since(Volta)?;
+        require(!gpu.health().ecc_off, ERROR_NOT_SUPPORTED)?;
         let counts = match kind {
             MEMORY_ERROR_TYPE_CORRECTED => gpu.health().correctable,
             MEMORY_ERROR_TYPE_UNCORRECTED => gpu.health().uncorrectable,
@@ -59,6 +60,34 @@ c_functions! {
             AGGREGATE_ECC => put(count, counts.aggregate),
             _ => Err(ERROR_INVALID_ARGUMENT),
         }
+    }
+
+    fn nvmlDeviceGetEccMode(device: nvmlDevice_t, current: *mut u32, pending: *mut u32) {
+        let gpu = Device::of(call, device)?.since(Volta)?;
+        put(current, enabled(!gpu.health().ecc_off))?;
+        put(pending, enabled(!gpu.health().ecc_pending_off))
+    }
+
+    fn nvmlDeviceGetDefaultEccMode(device: nvmlDevice_t, mode: *mut u32) {
+        Device::of(call, device)?.since(Volta)?;
+        put(mode, FEATURE_ENABLED)
+    }
+
+    fn nvmlDeviceGetRepairStatus(device: nvmlDevice_t, status: *mut nvmlRepairStatus_t) {
+        let gpu = Device::of(call, device)?.since(Ampere)?;
+        let version = get(status.cast())?;
+        require(version == REPAIR_STATUS_V1, ERROR_ARGUMENT_VERSION_MISMATCH)?;
+        let bChannelRepairPending = gpu.health().channel_repair_pending.into();
+        let bTpcRepairPending = gpu.health().tpc_repair_pending.into();
+        put(status, nvmlRepairStatus_t { version, bChannelRepairPending, bTpcRepairPending })
+    }
+
+    fn nvmlDeviceGetUnrepairableMemoryFlag_v1(
+        device: nvmlDevice_t,
+        status: *mut nvmlUnrepairableMemoryStatus_v1_t,
+    ) {
+        let bUnrepairableMemory = Device::of(call, device)?.since(Hopper)?.health().unrepairable_memory.into();
+        put(status, nvmlUnrepairableMemoryStatus_v1_t { bUnrepairableMemory })
     }
 
     fn nvmlDeviceGetRemappedRows(

@@ -94,7 +94,8 @@ c_functions! {
             false => (GPU_FABRIC_STATE_IN_PROGRESS, u32::MAX),
             true => (GPU_FABRIC_STATE_COMPLETED, gpu.health().fabric_status),
         };
-        let (clusterUuid, cliqueId, healthMask) = ([0; 16], 0, 0);
+        let health = gpu.health();
+        let (clusterUuid, cliqueId, healthMask) = (health.fabric_cluster, health.fabric_clique, health.fabric_health_mask);
         let older = nvmlGpuFabricInfo_v2_t { version, clusterUuid, status, cliqueId, state, healthMask };
         put(info.cast(), older)?;
         match version {

@@ -1,4 +1,4 @@
-//! The PCIe link, which slows down while nothing crosses it.
+//! The PCIe link, which on a card may slow down while nothing crosses it.
 
 use gpuwarden_tests::c_functions;
 

@@ -57,6 +57,22 @@ c_functions! {
         put(milliwatts, (gpu.state.gpus[gpu.index].power_limit * 1000.0) as u32)
     }
 
+    fn nvmlDeviceGetPowerManagementDefaultLimit(device: nvmlDevice_t, milliwatts: *mut u32) {
+        put(milliwatts, (Device::of(call, device)?.identity().default_power_limit * 1000.0) as u32)
+    }
+
+    fn nvmlDeviceGetVirtualizationMode(device: nvmlDevice_t, mode: *mut u32) {
+        put(mode, match Device::of(call, device)?.identity().is_passed_through {
+            true => GPU_VIRTUALIZATION_MODE_PASSTHROUGH,
+            false => GPU_VIRTUALIZATION_MODE_NONE,
+        })
+    }
+
+    fn nvmlDeviceGetC2cModeInfoV(device: nvmlDevice_t, info: *mut nvmlC2cModeInfo_v1_t) {
+        let isC2cEnabled = Device::of(call, device)?.since(Architecture::Hopper)?.identity().has_c2c.into();
+        put(info, nvmlC2cModeInfo_v1_t { isC2cEnabled })
+    }
+
     fn nvmlDeviceGetUtilizationRates(device: nvmlDevice_t, rates: *mut nvmlUtilization_t) {
         let users = compute_processes(Device::of(call, device)?.without_mig()?.index);
         let (gpu, memory) = if users.is_empty() { (0, 0) } else { (97, 41) };

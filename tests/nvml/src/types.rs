@@ -80,6 +80,12 @@ c_structs! {
         bThresholdExceeded: u32,
     }
 
+    struct nvmlRepairStatus_t { version: u32, bChannelRepairPending: u32, bTpcRepairPending: u32 }
+
+    struct nvmlUnrepairableMemoryStatus_v1_t { bUnrepairableMemory: u32 }
+
+    struct nvmlC2cModeInfo_v1_t { isC2cEnabled: u32 }
+
     struct nvmlGpuFabricInfo_v2_t {
         version: u32,
         clusterUuid: [u8; 16],

@@ -75,7 +75,9 @@ fn a_configless_node_is_judged_by_its_cache_and_a_login_node_says_what_it_lacks(
     });
     doctor(node).finds(&[]).says("is required");
     node.ok("sed -i s/required/optional/ /run/slurm/conf/plugstack.conf");
-    doctor(node).finds(&["fail plugin-optional /run/slurm/conf/plugstack.conf:1"]);
+    doctor(node)
+        .finds(&["fail plugin-optional /run/slurm/conf/plugstack.conf:1"])
+        .says("Do that on the controller");
 
     login.ok("rm -r /etc/slurm; hostname login");
     visit(login, "alice", "SLURM_CONF_SERVER=127.0.0.1")

@@ -15,6 +15,10 @@
     <pci>
       <pci_bus>1B</pci_bus><pci_device>00</pci_device><pci_domain>0009</pci_domain>
       <pci_device_id>294110DE</pci_device_id>
+      <pci_gpu_link_info>
+        <pcie_gen><max_link_gen>5</max_link_gen><current_link_gen>5</current_link_gen></pcie_gen>
+        <link_widths><max_link_width>16x</max_link_width><current_link_width>16x</current_link_width></link_widths>
+      </pci_gpu_link_info>
       <replay_counter>12</replay_counter>
     </pci>
     <clocks_event_reasons>
@@ -48,6 +52,10 @@
     <pci>
       <pci_bus>1B</pci_bus><pci_device>00</pci_device><pci_domain>000A</pci_domain>
       <pci_device_id>294110DE</pci_device_id>
+      <pci_gpu_link_info>
+        <pcie_gen><max_link_gen>5</max_link_gen><current_link_gen>5</current_link_gen></pcie_gen>
+        <link_widths><max_link_width>16x</max_link_width><current_link_width>16x</current_link_width></link_widths>
+      </pci_gpu_link_info>
       <replay_counter>13</replay_counter>
     </pci>
     <clocks_event_reasons>

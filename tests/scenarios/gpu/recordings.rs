@@ -102,7 +102,7 @@ proptest! {
     #[test]
     fn a_count_is_loaded_for_its_own_gpu(count: u32) {
         let recording: Recording = MADE_UP.replace(">13<", &format!(">{count}<")).parse().unwrap();
-        let replays = recording.gpus.iter().map(|(_, _, health)| health.pcie_replays);
+        let replays = recording.gpus.iter().map(|(_, _, health, _)| health.pcie_replays);
         prop_assert_eq!(Vec::from_iter(replays), [12, count]);
     }
 }
@@ -116,6 +116,8 @@ fn real_machine(name: &str, summary: &str) {
     let node = cluster.node(1);
     passes(node, summary);
     assert_eq!(node.health_check().code, 0);
+    node.sim(|state| state.compute[0].pcie.width /= 2);
+    has(findings(node), " pcie-width: GPU 0");
     node.sim(|state| state.health[0].uncorrectable.add(1));
     has(findings(node), "fail ecc-uncorrectable: GPU 0");
 }

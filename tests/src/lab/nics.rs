@@ -1,4 +1,4 @@
-//! A node's network adapters, laid out in /sys as the kernel's ABI documentation has them.
+//! A node's network adapters and PCIe switches, laid out in /sys as the kernel's ABI documentation has them.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -58,6 +58,61 @@ impl Node {
             ("ports/1/counters/port_xmit_wait", "0"),
         ];
         self.add_device("infiniband", name, slot, &files) + "/ports/1"
+    }
+
+    /// Fills a RoCE port's table as the kernel does: a v1 and a v2 GID for each address, and zeros
+    /// elsewhere. `at` is the index of the IPv4 address's pair, if the interface has one.
+    pub fn set_gids(&self, port: &str, interface: &str, at: Option<u32>) {
+        self.ok(&format!("rm -rf {port}/gid_attrs"));
+        for index in 0..24 {
+            let gid = match index {
+                0 | 1 => "fe80:0000:0000:0000:ba3f:d2ff:fe00:0001",
+                _ if at == Some(index & !1) => "0000:0000:0000:0000:0000:ffff:0a00:0001",
+                _ => "0000:0000:0000:0000:0000:0000:0000:0000",
+            };
+            self.write(&format!("{port}/gids/{index}"), format!("{gid}\n"));
+            if gid.contains('f') {
+                let kind = ["IB/RoCE v1\n", "RoCE v2\n"][index as usize % 2];
+                self.write(&format!("{port}/gid_attrs/types/{index}"), kind);
+                self.write(
+                    &format!("{port}/gid_attrs/ndevs/{index}"),
+                    format!("{interface}\n"),
+                );
+            }
+        }
+    }
+
+    /// Puts the device at `address` behind a PCIe switch on the buses from `bus`, with x16 links
+    /// and ACS off. Returns the folders of the root port, the upstream port and the downstream port.
+    pub fn add_pcie_switch(&self, address: &str, bus: u8) -> [String; 3] {
+        let mut folder = "/sys/bus/pci/tree".to_owned();
+        let bridges = [(0, "0x8086"), (1, "0x1000"), (2, "0x1000")].map(|(step, vendor)| {
+            folder += &format!("/0000:{:02x}:00.0", bus + step);
+            self.write(&format!("{folder}/vendor"), format!("{vendor}\n"));
+            self.write(&format!("{folder}/device"), "0xc030\n");
+            self.set_acs(&folder, 0);
+            folder.clone()
+        });
+        let (link, device) = (
+            format!("/sys/bus/pci/devices/{address}"),
+            format!("{folder}/{address}"),
+        );
+        self.ok(&format!("mv {link} {device}; ln -sr {device} {link}"));
+        for end in bridges.iter().chain([&device]) {
+            self.write(&format!("{end}/current_link_width"), "16\n");
+            self.write(&format!("{end}/max_link_width"), "16\n");
+        }
+        bridges
+    }
+
+    /// A configuration space whose second extended capability is ACS, with this control register.
+    pub fn set_acs(&self, bridge: &str, control: u16) {
+        let mut config = vec![0; 4096];
+        config[0x100..0x104].copy_from_slice(&0x1481_0001_u32.to_le_bytes());
+        config[0x148..0x14c].copy_from_slice(&0x0001_000d_u32.to_le_bytes());
+        config[0x14c..0x14e].copy_from_slice(&0x5f_u16.to_le_bytes());
+        config[0x14e..0x150].copy_from_slice(&control.to_le_bytes());
+        fs::write(self.path(&format!("{bridge}/config")), config).unwrap();
     }
 
     pub fn remove_adapter(&self, slot: u8) {

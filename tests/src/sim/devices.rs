@@ -37,6 +37,7 @@ pub fn note_host_copy(gpu: usize, until: f64) {
 }
 
 impl State {
+    /// nvidia-smi's manual lets an idle link drop. No recorded GPU does that, so only invented cards do.
     pub fn current_pcie(&self, gpu: usize) -> PcieLink {
         let loaded = self.compute[gpu].pcie;
         let idle = PcieLink {
@@ -44,7 +45,8 @@ impl State {
             width: (loaded.width / 2).max(1),
         };
         let is_awake = now() < copies_end(gpu) + LINGER_SECONDS;
-        if is_awake { loaded } else { idle }
+        let may_drop = self.is_card(gpu) && self.recorded.is_empty();
+        if is_awake || !may_drop { loaded } else { idle }
     }
 
     /// The GPU behind each of this process's device numbers.

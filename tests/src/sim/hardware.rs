@@ -58,6 +58,16 @@ pub struct Health {
     pub link_recoveries: u64,
     pub link_crc_errors: u64,
     pub fabric_status: u32,
+    /// Its fields are 0 where the GPU does not report them.
+    pub fabric_health_mask: u32,
+    /// All zero, except in a fabric of several nodes.
+    pub fabric_cluster: [u8; 16],
+    pub fabric_clique: u32,
+    pub ecc_off: bool,
+    pub ecc_pending_off: bool,
+    pub channel_repair_pending: bool,
+    pub tpc_repair_pending: bool,
+    pub unrepairable_memory: bool,
 }
 
 impl Health {

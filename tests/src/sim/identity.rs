@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Architecture, State, gpu_uuid, pci_bus};
+use super::{Architecture, Gpu, State, gpu_uuid, pci_bus};
 
 /// A GPU is always function 0 of its device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,6 +45,10 @@ pub struct Identity {
     pub celsius: u32,
     pub memory_celsius: Option<u32>,
     pub watts: f64,
+    pub default_power_limit: f64,
+    pub is_passed_through: bool,
+    /// It is joined to a Grace CPU.
+    pub has_c2c: bool,
 }
 
 impl State {
@@ -72,6 +76,9 @@ impl State {
             celsius: 30 + index as u32,
             memory_celsius: Some(40 + index as u32),
             watts: 71.5,
+            default_power_limit: Gpu::default().power_limit,
+            is_passed_through: false,
+            has_c2c: false,
         };
         self.recorded.get(index).cloned().unwrap_or_else(invented)
     }

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use roxmltree::{Document, Node, ParsingOptions};
 
-use super::{Architecture, Compute, EccCount, Gpu, Health, Identity, PciAddress, State};
+use super::{Architecture, Compute, EccCount, Gpu, Health, Identity, PciAddress, PcieLink, State};
 
 /// nvidia-smi's names for the bits of NVML's clock event reasons, from the lowest.
 const CLOCK_REASONS: [&str; 9] = [
@@ -26,7 +26,18 @@ const CLOCK_REASONS: [&str; 9] = [
 const RECOVERY_ACTIONS: [&str; 5] = ["None", "Reset", "Reboot", "Drain P2P", "Drain and Reset"];
 
 /// Where a GPU has no value at the path, it does not support the functions that begin so.
-const OPTIONAL: [(&str, &str); 5] = [
+const OPTIONAL: [(&str, &str); 10] = [
+    ("ecc_mode/current_ecc", "nvmlDeviceGetEccMode"),
+    ("ecc_errors/tpc_repair_pending", "nvmlDeviceGetRepairStatus"),
+    (
+        "ecc_errors/unrepairable_memory",
+        "nvmlDeviceGetUnrepairableMemoryFlag",
+    ),
+    ("c2c_mode", "nvmlDeviceGetC2cModeInfoV"),
+    (
+        "gpu_power_readings/default_power_limit",
+        "nvmlDeviceGetPowerManagementDefaultLimit",
+    ),
     ("mig_mode/current_mig", "nvmlDeviceGetMigMode"),
     (
         "ecc_errors/volatile/dram_correctable",
@@ -119,7 +130,52 @@ fn identity(gpu: Element) -> Result<Identity> {
         celsius: gpu.figure("temperature/gpu_temp")?,
         memory_celsius: gpu.number("temperature/memory_temp")?,
         watts: gpu.figure("gpu_power_readings/instant_power_draw")?,
+        default_power_limit: gpu.count("gpu_power_readings/default_power_limit")?,
+        is_passed_through: gpu.is(
+            "gpu_virtualization_mode/virtualization_mode",
+            "Pass-Through",
+        ),
+        has_c2c: gpu.is("c2c_mode", "Enabled"),
     })
+}
+
+fn compute(gpu: Element) -> Result<Compute> {
+    let link = |which: &str| -> Result<_> {
+        let lanes = gpu.required(&format!(
+            "pci/pci_gpu_link_info/link_widths/{which}_link_width"
+        ))?;
+        Ok(PcieLink {
+            generation: gpu.figure(&format!("pci/pci_gpu_link_info/pcie_gen/{which}_link_gen"))?,
+            width: lanes.trim_end_matches('x').parse()?,
+        })
+    };
+    Ok(Compute {
+        pcie: link("current")?,
+        pcie_max: link("max")?,
+        ..Compute::default()
+    })
+}
+
+/// The fields of nvml.h's mask: where each begins, and nvidia-smi's words for its values from 1.
+fn fabric_health_mask(gpu: Element) -> Result<u32> {
+    let fields: [(&str, u32, &[&str]); 5] = [
+        ("bandwidth", 0, &["Degraded", "Full"]),
+        ("route_recovery_in_progress", 2, &["True", "False"]),
+        ("route_unhealthy", 4, &["True", "False"]),
+        ("access_timeout_recovery", 6, &["True", "False"]),
+        ("incorrect_configuration", 8, &["None"]),
+    ];
+    let bits = |(name, shift, words): (&str, u32, &[&str])| {
+        let Some(text) = gpu.text(&format!("fabric/health/{name}")) else {
+            return Ok(0);
+        };
+        let at = words.iter().position(|word| *word == text);
+        Ok(
+            (at.with_context(|| format!("cannot simulate the {name} {text:?}"))? as u32 + 1)
+                << shift,
+        )
+    };
+    fields.into_iter().map(bits).sum()
 }
 
 fn settings(gpu: Element) -> Result<Gpu> {
@@ -166,6 +222,10 @@ fn health(gpu: Element) -> Result<Health> {
         "sram_uncorrectable_parity",
         "sram_uncorrectable_secded",
     ];
+    let cluster = gpu
+        .text("fabric/clusterUuid")
+        .unwrap_or("0")
+        .replace('-', "");
     Ok(Health {
         model: Some(gpu.required("product_name")?.to_owned()),
         correctable: ecc(gpu, &["dram_correctable", "sram_correctable"])?,
@@ -183,6 +243,14 @@ fn health(gpu: Element) -> Result<Health> {
             as u32,
         clock_reasons: CLOCK_REASONS.iter().enumerate().map(bit).sum(),
         pcie_replays: gpu.count("pci/replay_counter")?,
+        fabric_health_mask: fabric_health_mask(gpu)?,
+        fabric_cluster: u128::from_str_radix(&cluster, 16)?.to_be_bytes(),
+        fabric_clique: gpu.count("fabric/cliqueId")?,
+        ecc_off: gpu.is("ecc_mode/current_ecc", "Disabled"),
+        ecc_pending_off: gpu.is("ecc_mode/pending_ecc", "Disabled"),
+        channel_repair_pending: gpu.is("ecc_errors/channel_repair_pending", "Yes"),
+        tpc_repair_pending: gpu.is("ecc_errors/tpc_repair_pending", "Yes"),
+        unrepairable_memory: gpu.is("ecc_errors/unrepairable_memory", "Yes"),
         ..Health::default()
     })
 }
@@ -192,7 +260,7 @@ pub struct Recording {
     pub driver: String,
     /// As CUDA numbers it: 12080 for 12.8.
     pub cuda: i32,
-    pub gpus: Vec<(Identity, Gpu, Health)>,
+    pub gpus: Vec<(Identity, Gpu, Health, Compute)>,
 }
 
 impl FromStr for Recording {
@@ -206,7 +274,9 @@ impl FromStr for Recording {
         };
         let document = Document::parse_with_options(xml, options)?;
         let log = Element(document.root_element());
-        let read = |gpu| -> Result<_> { Ok((identity(gpu)?, settings(gpu)?, health(gpu)?)) };
+        let read = |gpu| -> Result<_> {
+            Ok((identity(gpu)?, settings(gpu)?, health(gpu)?, compute(gpu)?))
+        };
         let elements = log.0.children().filter(|node| node.has_tag_name("gpu"));
         let gpus = elements
             .enumerate()
@@ -232,7 +302,7 @@ impl Recording {
     /// Replaces the GPUs, the driver and its services, on a machine that is about to boot.
     pub fn install(&self, state: &mut State) {
         state.recorded = self.gpus.iter().map(|gpu| gpu.0.clone()).collect();
-        state.compute = vec![Compute::default(); self.gpus.len()];
+        state.compute = self.gpus.iter().map(|gpu| gpu.3.clone()).collect();
         self.restore_readings(state);
         state.model = state.model_of(0).to_owned();
         state.installed_driver = self.driver.clone();
@@ -249,6 +319,6 @@ impl Recording {
     /// A boot resets the settings and the volatile counters. This puts the recorded ones back.
     pub fn restore_readings(&self, state: &mut State) {
         let all = self.gpus.iter().cloned();
-        (state.gpus, state.health) = all.map(|(_, gpu, health)| (gpu, health)).unzip();
+        (state.gpus, state.health) = all.map(|(_, gpu, health, _)| (gpu, health)).unzip();
     }
 }

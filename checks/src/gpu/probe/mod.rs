@@ -6,6 +6,7 @@ mod queries;
 mod raw;
 mod reader;
 mod service;
+mod setup;
 mod system;
 mod usage;
 
@@ -18,6 +19,7 @@ use gpuwarden_policy::record::PassiveRun;
 use gpuwarden_policy::units::Span;
 use service::Depth;
 pub use service::serve;
+pub use setup::manager_version;
 pub use usage::{usage, usage_beside};
 
 use super::{Context, End, Facts, Gpu, Memory, Reading};
@@ -35,14 +37,18 @@ pub fn check(inputs: &Inputs, memory: &mut Memory, run: &mut PassiveRun) -> Vec<
         confined: system::is_confined(),
         reading: reader::read(Depth::Health, deadline, &|| false),
         bus: system::bus(),
-        cold: Vec::new(),
+        ..Facts::default()
     };
     facts.cold = cold(&facts.reading.gpus);
     let leftovers = processes::leftovers(&facts.reading.gpus, inputs.slurm, deadline);
+    if facts.reading.end == End::Complete {
+        facts.setup = setup::read(&facts.reading.gpus, inputs.config, memory);
+    }
     let context = Context {
         settings,
         machine: inputs.machine(),
         remembered: &inputs.remembered.gpu_models,
+        pcie_past: &inputs.remembered.pcie_widths,
         leases: inputs.ledger.map_or(&[], |ledger| &ledger.leases),
         now: inputs.now,
     };

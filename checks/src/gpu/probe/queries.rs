@@ -1,14 +1,20 @@
 //! The NVML queries that the reader process makes for each GPU.
 
+use gpuwarden_host::pci;
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::{
-    Clock, EccCounter, MemoryError, RetirementCause, TemperatureSensor,
+    Clock, EccCounter, GpuVirtualizationMode, MemoryError, RetirementCause, TemperatureSensor,
 };
 use nvml_wrapper::error::NvmlError;
 
 use super::raw;
 use super::service::{Answer, Session};
 use crate::gpu::nvml::*;
+use crate::gpu::{EccMode, Pcie};
+
+fn watts(milliwatts: u32) -> f64 {
+    f64::from(milliwatts) / 1000.0
+}
 
 pub fn metrics(s: &mut Session, device: &Device) {
     let pci = s.ask("PciInfo", || device.pci_info());
@@ -26,7 +32,6 @@ pub fn metrics(s: &mut Session, device: &Device) {
     // A GPU with no such sensor may say 0.
     let memory_heat = field(s, device, FI_DEV_MEMORY_TEMP).filter(|degrees| *degrees > 0);
     s.gpu.memory_temperature_celsius = memory_heat.and_then(|degrees| degrees.try_into().ok());
-    let watts = |milliwatts: u32| f64::from(milliwatts) / 1000.0;
     s.gpu.power_watts = s.ask("PowerUsage", || device.power_usage()).map(watts);
     s.gpu.power_limit_watts = s
         .ask("EnforcedPowerLimit", || device.enforced_power_limit())
@@ -71,6 +76,10 @@ pub fn health(s: &mut Session, device: &Device) {
     s.gpu.retirement_pending = s.ask("RetiredPagesPendingStatus", || {
         device.are_pages_pending_retired()
     });
+    s.gpu.repair_pending = s.ask("RepairStatus", || raw::repair_pending(device));
+    s.gpu.unrepairable_memory = s.ask("UnrepairableMemoryFlag", || {
+        raw::unrepairable_memory(device)
+    });
     s.gpu.recovery_action = field(s, device, FI_DEV_GET_GPU_RECOVERY_ACTION);
     let reasons = s.ask("CurrentClocksThrottleReasons", || {
         device.current_throttle_reasons()
@@ -79,6 +88,8 @@ pub fn health(s: &mut Session, device: &Device) {
     s.gpu.pcie_replays = s
         .ask("PcieReplayCounter", || device.pcie_replay_counter())
         .map(u64::from);
+    settings(s, device);
+    pcie(s, device);
     // Read the fabric state before the links: a GPU that has joined has had time to bring them up.
     fabric(s, device);
     nvlink(s, device);
@@ -95,6 +106,40 @@ pub fn brief(s: &mut Session, device: &Device) {
     });
     if let Some(pids) = &mut s.gpu.compute_pids {
         pids.extend(clients.iter().flatten().map(|client| client.pid));
+    }
+}
+
+fn settings(s: &mut Session, device: &Device) {
+    s.gpu.ecc = s.ask("EccMode", || {
+        let mode = device.is_ecc_enabled()?;
+        Ok(EccMode {
+            now: mode.currently_enabled,
+            pending: mode.pending_enabled,
+            by_default: raw::has_ecc_by_default(device).unwrap_or(true),
+        })
+    });
+    let default = s.ask("PowerManagementDefaultLimit", || {
+        device.power_management_limit_default()
+    });
+    s.gpu.default_power_limit_watts = default.map(watts);
+    let mode = s.ask("VirtualizationMode", || device.virtualization_mode());
+    s.gpu.bare_metal = mode.map(|mode| mode == GpuVirtualizationMode::Bare);
+    s.gpu.c2c = s.ask("C2cModeInfoV", || raw::has_c2c(device));
+}
+
+fn pcie(s: &mut Session, device: &Device) {
+    s.gpu.pcie = s.ask("CurrPcieLinkWidth", || {
+        // A card that wakes or dozes off between these calls must not look narrow at full speed.
+        let before = device.current_pcie_link_gen()?;
+        Ok(Pcie {
+            width: device.current_pcie_link_width()?,
+            generation: device.current_pcie_link_gen()?.min(before),
+            max_generation: device.max_pcie_link_gen()?,
+            max_width: device.max_pcie_link_width()?,
+        })
+    });
+    if let Some(address) = s.gpu.pci_address.as_ref().filter(|_| s.gpu.pcie.is_some()) {
+        s.gpu.bridges = pci::path(&pci::gpu_folder(address)).bridges;
     }
 }
 

@@ -1,12 +1,15 @@
 //! The calls that nvml-wrapper does not wrap.
 #![allow(unsafe_code)]
 
+use std::ffi::c_uint;
 use std::mem::zeroed;
 
+use libloading::os::unix::Library;
 use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper_sys::bindings::{
-    nvmlEccSramErrorStatus_t, nvmlFieldValue_t, nvmlGpuFabricInfo_t, nvmlGpuFabricInfo_v2_t,
+    nvmlC2cModeInfo_v1_t, nvmlDevice_t, nvmlEccSramErrorStatus_t, nvmlFieldValue_t,
+    nvmlGpuFabricInfo_t, nvmlGpuFabricInfo_v2_t, nvmlRepairStatus_t, nvmlReturn_t,
 };
 
 use super::service::Answer;
@@ -33,25 +36,77 @@ pub fn sram_threshold(device: &Device) -> Answer<bool> {
     }
 }
 
+pub fn repair_pending(device: &Device) -> Answer<bool> {
+    let call = nvml_sym(device.nvml().lib().nvmlDeviceGetRepairStatus.as_ref())?;
+    let mut status = nvmlRepairStatus_t {
+        version: nvml::REPAIR_STATUS_V1,
+        bChannelRepairPending: 0,
+        bTpcRepairPending: 0,
+    };
+    // SAFETY: the handle is live, and the struct's version gives its size.
+    nvml_try(unsafe { call(device.handle(), &mut status) })?;
+    Ok(status.bChannelRepairPending != 0 || status.bTpcRepairPending != 0)
+}
+
+/// This call is newer than the wrapper's bindings too.
+pub fn unrepairable_memory(device: &Device) -> Answer<bool> {
+    type Call = unsafe extern "C" fn(nvmlDevice_t, *mut c_uint) -> nvmlReturn_t;
+    let mut flag = 0;
+    // SAFETY: the library is loaded already. The function takes a struct of one integer.
+    unsafe {
+        let library = Library::new("libnvidia-ml.so.1")?;
+        let call = library.get::<Call>(b"nvmlDeviceGetUnrepairableMemoryFlag_v1");
+        nvml_try(nvml_sym(call.as_ref())?(device.handle(), &mut flag))?;
+    }
+    Ok(flag != 0)
+}
+
+pub fn has_ecc_by_default(device: &Device) -> Answer<bool> {
+    let call = nvml_sym(device.nvml().lib().nvmlDeviceGetDefaultEccMode.as_ref())?;
+    let mut mode = 0;
+    // SAFETY: the handle is live, and the pointer is to an integer.
+    nvml_try(unsafe { call(device.handle(), &mut mode) })?;
+    Ok(mode != 0)
+}
+
+pub fn has_c2c(device: &Device) -> Answer<bool> {
+    let call = nvml_sym(device.nvml().lib().nvmlDeviceGetC2cModeInfoV.as_ref())?;
+    let mut mode = nvmlC2cModeInfo_v1_t { isC2cEnabled: 0 };
+    // SAFETY: the handle is live, and the struct is the one that the call takes.
+    nvml_try(unsafe { call(device.handle(), &mut mode) })?;
+    Ok(mode.isC2cEnabled != 0)
+}
+
 pub fn fabric(device: &Device) -> Answer<Fabric> {
     let library = device.nvml().lib();
-    let (state, status) = match &library.nvmlDeviceGetGpuFabricInfoV {
+    Ok(match &library.nvmlDeviceGetGpuFabricInfoV {
         // SAFETY: the handle is live. The struct holds only integers, and NVML goes by its version.
         Ok(call) => unsafe {
             let mut info: nvmlGpuFabricInfo_v2_t = zeroed();
             info.version = nvml::FABRIC_INFO_V2;
             nvml_try(call(device.handle(), (&raw mut info).cast()))?;
-            (info.state, info.status)
+            Fabric {
+                state: info.state,
+                status: info.status,
+                health_mask: info.healthMask,
+                cluster: info.clusterUuid,
+                clique: info.cliqueId,
+            }
         },
         // SAFETY: the handle is live, and the struct holds only integers.
         Err(_) => unsafe {
             let call = nvml_sym(library.nvmlDeviceGetGpuFabricInfo.as_ref())?;
             let mut info: nvmlGpuFabricInfo_t = zeroed();
             nvml_try(call(device.handle(), &mut info))?;
-            (info.state, info.status)
+            Fabric {
+                state: info.state,
+                status: info.status,
+                health_mask: 0,
+                cluster: info.clusterUuid,
+                clique: info.cliqueId,
+            }
         },
-    };
-    Ok(Fabric { state, status })
+    })
 }
 
 /// A field, added up over scopes such as links. The wrapper's call can set no scope.

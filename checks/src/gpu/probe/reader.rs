@@ -93,6 +93,7 @@ fn understand(output: &Output, allowed: Duration) -> Reading {
                 Some(earlier) => *earlier = *gpu,
                 None => reading.gpus.push(*gpu),
             },
+            Step::PeerTraffic(traffic) => reading.peer_traffic = traffic,
             Step::Refused(refusal) => end = Some(End::Refused(refusal)),
             Step::Done => end = Some(End::Complete),
         }

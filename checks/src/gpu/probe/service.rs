@@ -11,8 +11,8 @@ use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 use serde::{Deserialize, Serialize};
 
-use super::{queries, raw};
-use crate::gpu::{Call, Fabric, Gpu, NvmlFailure, nvml};
+use super::{queries, raw, setup};
+use crate::gpu::{Call, Fabric, Gpu, NvmlFailure, PeerTraffic, nvml};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
@@ -39,6 +39,7 @@ pub enum Step {
     Driver(String),
     /// A later reading of a GPU replaces an earlier one.
     Read(Box<Gpu>),
+    PeerTraffic(PeerTraffic),
     Refused(NvmlFailure),
     Done,
 }
@@ -78,6 +79,10 @@ pub fn serve(args: &[String]) -> Result<()> {
                 gpu
             };
             let mut waking: Vec<Gpu> = (0..count).map(report).collect();
+            if depth == Some(Depth::Health) {
+                announce(began, "a read of the PCIe bridges", String::new(), false);
+                tell(&Step::PeerTraffic(setup::peer_traffic(&waking)));
+            }
             waking.retain(Gpu::may_have_just_started);
             if depth == Some(Depth::Health) && !waking.is_empty() {
                 let allowed = args.get(1).and_then(|ms| ms.parse().ok()).unwrap_or(0);

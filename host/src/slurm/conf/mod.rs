@@ -11,3 +11,6 @@ pub use lines::{Line, Pairs, lines};
 pub use nodes::{NODES_FORMAT, Node, parse_nodes};
 pub use release::Release;
 pub use settings::Settings;
+
+/// Where a slurmd that is configless keeps what the controller sent it.
+pub const CONFIGLESS_FOLDER: &str = "/run/slurm/conf/";
