@@ -32,7 +32,7 @@ $(TARGET)/release/gpuwarden: $(SOURCES)
 	@$(MAKE) --no-print-directory all
 
 deps:
-	@packaging/install-deps build cluster headers monitoring browser deb rpm package-checks tree guest lint
+	@packaging/install-deps build cluster bmc headers monitoring browser deb rpm package-checks tree guest lint
 
 # The man pages, shell completions and licence notices.
 assets: $(BUILD)/share
@@ -109,7 +109,7 @@ endif
 	@test -n "$(TREE)" -a -e "$(TREE)/usr/include/slurm/spank.h" || { \
 	    echo "Set SUITE to a Debian release, or TREE to a system's folder with usr/include/slurm/spank.h" >&2; exit 1; }
 
-ANY_SLURM := simulator crash hardware_suite training network dashboard
+ANY_SLURM := simulator crash hardware hardware_suite training network dashboard
 
 test-slurm: export SLURM_INCLUDE_DIR = $(abspath $(TREE))/usr/include
 test-slurm: export GPUWARDEN_SYSTEM = $(abspath $(TREE))

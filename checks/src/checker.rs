@@ -1,6 +1,6 @@
 //! Running the passive checks, and passing any check's findings to the node's record.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -14,10 +14,12 @@ use gpuwarden_policy::stay::GpuError;
 
 use crate::active::idle::skip;
 use crate::active::{Attempt, IdleNode, Mode};
+use crate::hardware::sensors::Source;
+use crate::hardware::sensors::reader::{self, Fresh};
 use crate::jobs::{self, Jobs};
 use crate::passive::Inputs;
 use crate::registry::Memory;
-use crate::{leases, metrics, passive, published, registry};
+use crate::{hardware, leases, metrics, passive, published, registry};
 
 /// The checks of one node.
 pub struct Checker<'a> {
@@ -27,6 +29,10 @@ pub struct Checker<'a> {
     pub gpus_are_failing: Cell<bool>,
     /// The job on the node is ours, and holds all of it.
     pub is_in_own_job: bool,
+    /// slurmd is waiting, so the sensors are read in the background.
+    pub has_deadline: bool,
+    /// The readings that wait for the next run of the passive checks.
+    pub fresh_sensors: RefCell<Fresh>,
 }
 
 /// One run of the passive checks, and what came of it.
@@ -44,6 +50,8 @@ impl<'a> Checker<'a> {
             slurm: Slurm::new(node, &config.settings.paths),
             gpus_are_failing: Cell::new(false),
             is_in_own_job: false,
+            has_deadline: false,
+            fresh_sensors: RefCell::default(),
         }
     }
 
@@ -54,6 +62,7 @@ impl<'a> Checker<'a> {
 
     pub fn finish_by(mut self, deadline: Instant) -> Self {
         self.slurm.programs.finish_by(deadline);
+        self.has_deadline = true;
         self
     }
 
@@ -94,6 +103,9 @@ impl<'a> Checker<'a> {
             now: node::now(),
             remembered: &inventory.hardware,
             ledger: ledger.as_ref(),
+            hardware_faults: &hardware::known_faults(&state.record),
+            fresh_sensors: &self.fresh_sensors.take(),
+            may_ask_sensors: self.has_deadline,
         };
         let mut run = registry::run_passive(&inputs, &mut memory);
         run.findings.extend(record::storage_findings());
@@ -106,6 +118,37 @@ impl<'a> Checker<'a> {
         (run, memory.kernel_log.gpu_errors)
     }
 
+    /// Waits for the chosen sensors' readings, which the next run of the passive checks then uses.
+    pub fn read_sensors(&self, is_chosen: impl Fn(Source) -> bool) {
+        let mut fresh = self.fresh_sensors.borrow_mut();
+        let sources = reader::sources(self.config).filter(|it| !fresh.contains_key(it));
+        let chosen = Vec::from_iter(sources.filter(|it| is_chosen(*it)));
+        fresh.extend(reader::read_now(&chosen, self.config));
+    }
+
+    /// Reads the sensors that have a fault, and those that no health check has read of late.
+    pub fn read_sensors_if_needed(&self, record: &Record) {
+        let faults = hardware::known_faults(record);
+        let max_age = self.config.get::<hardware::Settings>().max_age;
+        self.read_sensors(|source| {
+            reader::has_fault(source, &faults)
+                || reader::stored(source).is_due(max_age, node::now())
+        });
+    }
+
+    /// The sensors whose fault only a new reading can confirm or close. Those that did not answer
+    /// last time are left to the background, so that they hold up no other fault.
+    fn sensors_to_confirm(&self, record: &Record) -> Vec<Source> {
+        let faults = hardware::known_faults(record);
+        if faults.is_empty() {
+            return Vec::new();
+        }
+        let faulty = reader::sources(self.config).filter(|it| reader::has_fault(*it, &faults));
+        faulty
+            .filter(|it| reader::stored(*it).error.is_none())
+            .collect()
+    }
+
     fn classify_run(&self, record: &Record, findings: Vec<Finding>) -> Vec<Finding> {
         self.recall(record);
         let classify =
@@ -116,6 +159,7 @@ impl<'a> Checker<'a> {
     /// Runs the passive checks into `state`, which is a copy. Nothing is stored or drained, so the
     /// kernel log and the counters stay unread for the health check.
     pub fn look(&self, state: &mut State) -> Vec<Finding> {
+        self.read_sensors_if_needed(&state.record);
         let (run, _) = self.probe(state, false);
         let findings = run.findings.clone();
         self.target(false)
@@ -192,9 +236,13 @@ impl<'a> Checker<'a> {
         }
     }
 
-    /// In how many seconds another round can tell more about a failure that is only suspected.
+    /// In how many seconds another round can tell more about a failure that is only suspected,
+    /// or about a sensor's fault.
     pub fn next_look_in(&self, record: &Record) -> Option<u64> {
-        record.next_look_in(self.settings(), node::now())
+        let for_sensors = || (!self.sensors_to_confirm(record).is_empty()).then_some(0);
+        record
+            .next_look_in(self.settings(), node::now())
+            .or_else(for_sensors)
     }
 
     /// Waits for such a round, and makes it.
@@ -204,6 +252,9 @@ impl<'a> Checker<'a> {
         };
         waiting(seconds);
         std::thread::sleep(Duration::from_secs(seconds));
+        // This comes before the lock, which jobs' hooks wait for.
+        let sources = self.sensors_to_confirm(&record::read().record);
+        self.read_sensors(|source| sources.contains(&source));
         Ok(Some(self.round(Locked::take()?)))
     }
 

@@ -9,6 +9,7 @@ pub mod checker;
 pub mod command;
 pub mod counters;
 pub mod gpu;
+pub mod hardware;
 pub mod host;
 pub mod job_hooks;
 pub mod jobs;

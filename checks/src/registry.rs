@@ -12,7 +12,7 @@ use crate::active::ActiveCheck;
 use crate::bandwidth::probe::BandwidthCheck;
 use crate::passive::Inputs;
 use crate::training::probe::TrainingCheck;
-use crate::{bandwidth, command, gpu, host, kernel_log, network, training};
+use crate::{bandwidth, command, gpu, hardware, host, kernel_log, network, training};
 
 /// The sections of the config that the checks read.
 pub const SECTIONS: &[SectionKind] = &[
@@ -22,6 +22,7 @@ pub const SECTIONS: &[SectionKind] = &[
     SectionKind::of::<gpu::Settings>(),
     SectionKind::of::<kernel_log::Settings>(),
     SectionKind::of::<network::Settings>(),
+    SectionKind::of::<hardware::Settings>(),
     SectionKind::of::<host::Settings>(),
     SectionKind::of::<command::Settings>(),
 ];
@@ -33,6 +34,7 @@ pub struct Memory {
     pub gpu: gpu::Memory,
     pub kernel_log: kernel_log::Cursor,
     pub network: network::Memory,
+    pub hardware: hardware::Memory,
 }
 
 impl Memory {
@@ -47,6 +49,7 @@ impl Memory {
     pub fn restart_counts(&mut self) {
         self.gpu.restart_counts();
         self.network.restart_counts();
+        self.hardware.restart_counts();
     }
 }
 
@@ -54,8 +57,8 @@ type Probe<'a> = Box<dyn FnOnce() -> Vec<Finding> + Send + 'a>;
 
 /// Runs the checks side by side, so that together they take no longer than the slowest.
 pub fn run_passive(inputs: &Inputs, memory: &mut Memory) -> PassiveRun {
-    let mut run = PassiveRun::default();
-    let probes: [(Check, Probe); 5] = [
+    let (mut run, mut cached) = (PassiveRun::default(), Vec::new());
+    let probes: [(Check, Probe); 6] = [
         (
             Check::Gpu,
             Box::new(|| gpu::probe::check(inputs, &mut memory.gpu, &mut run)),
@@ -67,6 +70,10 @@ pub fn run_passive(inputs: &Inputs, memory: &mut Memory) -> PassiveRun {
         (
             Check::Network,
             Box::new(|| network::probe::check(inputs, &mut memory.network)),
+        ),
+        (
+            Check::Hardware,
+            Box::new(|| hardware::probe::check(inputs, &mut memory.hardware, &mut cached)),
         ),
         (Check::Host, Box::new(|| host::probe::check(inputs))),
         (Check::Command, Box::new(|| command::probe::check(inputs))),
@@ -83,7 +90,11 @@ pub fn run_passive(inputs: &Inputs, memory: &mut Memory) -> PassiveRun {
     for finding in &mut findings {
         finding.node = Some(inputs.slurm.node.clone());
     }
-    PassiveRun { findings, ..run }
+    PassiveRun {
+        findings,
+        cached,
+        ..run
+    }
 }
 
 /// The active checks that the config turns on.

@@ -14,6 +14,7 @@ mod doctor;
 mod drain;
 mod fleet;
 mod gpu;
+mod hardware;
 mod hardware_suite;
 mod health;
 mod host;

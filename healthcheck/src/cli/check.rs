@@ -17,7 +17,7 @@ use super::{Global, Report};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Run only these: bandwidth, loopback, training, gpu, kernel-log, network, host, command
+    /// Run only these: bandwidth, loopback, training, gpu, kernel-log, network, hardware, host, command
     #[arg(value_name = "CHECK", conflicts_with = "apply")]
     checks: Vec<Check>,
     /// Leave out the checks that load the GPUs
@@ -65,6 +65,9 @@ pub(super) fn here(
         (false, None) => Mode::Look,
         (false, Some(_)) => Mode::TryConfig,
     };
+    if checks.contains(&Check::Hardware) {
+        checker.read_sensors(|_| true);
+    }
     let Round {
         mut findings,
         mut decision,
@@ -126,6 +129,7 @@ fn passive(checker: &Checker, apply: bool) -> Result<Round> {
             ..Round::default()
         });
     }
+    checker.read_sensors_if_needed(&record::read().record);
     let mut round = checker.round(Locked::take()?);
     let explain = |seconds| {
         if seconds > 0 {

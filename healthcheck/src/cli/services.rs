@@ -1,5 +1,7 @@
 //! What this program can do as a child of itself: `gpuwarden --child NAME`.
 
+use gpuwarden_checks::hardware::file_systems;
+use gpuwarden_checks::hardware::sensors::{hwmon, reader};
 use gpuwarden_fleet::preflight;
 use gpuwarden_host::child::Service;
 use gpuwarden_host::job::{handover, output};
@@ -9,6 +11,9 @@ pub const ALL: &[Service] = &[
     ("models", gpuwarden_checks::passive::serve_models),
     ("paths", gpuwarden_checks::host::probe::serve),
     ("ports", gpuwarden_checks::network::probe::serve),
+    (reader::SERVICE, reader::serve),
+    (hwmon::SERVICE, hwmon::serve),
+    (file_systems::SERVICE, file_systems::serve),
     ("hardware", gpuwarden_setup::examine::gpus::serve),
     ("library", gpuwarden_bench::serve_library),
     ("worker", gpuwarden_bench::worker::serve),

@@ -106,6 +106,8 @@ pub struct Settings {
     #[serde(skip_serializing)]
     network: IgnoredAny,
     #[serde(skip_serializing)]
+    hardware: IgnoredAny,
+    #[serde(skip_serializing)]
     host: IgnoredAny,
     #[serde(skip_serializing)]
     commands: IgnoredAny,

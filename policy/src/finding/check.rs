@@ -18,17 +18,19 @@ pub enum Check {
     Command,
     Loopback,
     Training,
+    Hardware,
 }
 
 impl Check {
     /// In the order of reports.
-    pub const ALL: [Check; 8] = [
+    pub const ALL: [Check; 9] = [
         Check::Bandwidth,
         Check::Loopback,
         Check::Training,
         Check::Gpu,
         Check::KernelLog,
         Check::Network,
+        Check::Hardware,
         Check::Host,
         Check::Command,
     ];
@@ -39,6 +41,7 @@ impl Check {
             Check::Gpu => "gpu",
             Check::KernelLog => "kernel-log",
             Check::Network => "network",
+            Check::Hardware => "hardware",
             Check::Host => "host",
             Check::Command => "command",
             Check::Loopback => "loopback",

@@ -82,6 +82,9 @@ pub enum Input {
 #[derive(Clone, Debug, Default)]
 pub struct PassiveRun {
     pub findings: Vec<Finding>,
+    /// Those of `findings` that rest on an earlier reading. They can raise a suspicion, but they
+    /// neither confirm nor close a fault of their subject.
+    pub cached: Vec<Finding>,
     /// The UUIDs of the GPUs that answered, by PCI address.
     pub gpus: BTreeMap<String, String>,
     /// The UUIDs of the GPUs that needed a reset at the last run, and have had it.

@@ -33,7 +33,7 @@ impl Record {
     fn take_result(
         &mut self,
         (source, origin): (&str, Origin),
-        findings: Vec<Finding>,
+        (findings, cached): (Vec<Finding>, &[Finding]),
         settings: &str,
         earlier: Option<Latest>,
         context: &Context,
@@ -49,16 +49,28 @@ impl Record {
             self.classify(finding, context.settings, context.now)
         };
         latest.findings = findings.into_iter().map(assess).collect();
+        let is_cached = |finding: &Finding| {
+            let is_alike =
+                |it: &Finding| it.check == finding.check && it.subject == finding.subject;
+            cached.iter().any(is_alike)
+        };
         for finding in latest
             .findings
             .iter()
             .filter(|f| f.verdict == Verdict::Fail)
         {
-            self.see(finding, origin, origin == Origin::Active, context);
+            let is_watched = |fault: &&mut Fault| {
+                fault.finding.is_same_fault(finding) && fault.unbroken_since.is_some()
+            };
+            match self.faults.iter_mut().find(is_watched) {
+                Some(fault) if is_cached(finding) => fault.sighting = Sighting::Seen,
+                _ => _ = self.see(finding, origin, origin == Origin::Active, context),
+            }
         }
         let is_missing = |fault: &&mut Fault| {
             (fault.origin, fault.sighting) == (origin, Sighting::NotSeen)
                 && !fault.finding.event
+                && !is_cached(&fault.finding)
                 && fault.finding.source() == source
         };
         for fault in self.faults.iter_mut().filter(is_missing) {
@@ -127,7 +139,7 @@ impl Record {
         let mut earlier = std::mem::take(&mut self.passive);
         for (source, findings) in by_source {
             let (check, earlier) = ((&*source, Origin::Passive), earlier.remove(&source));
-            let latest = self.take_result(check, findings, "", earlier, context);
+            let latest = self.take_result(check, (findings, &run.cached), "", earlier, context);
             self.passive.insert(source, latest);
         }
         self.active
@@ -170,7 +182,7 @@ impl Record {
             self.ask_from = self.ask_from.min(Some(context.now));
         }
         let (check, earlier) = ((&*source, Origin::Active), self.active.remove(&source));
-        let latest = self.take_result(check, vec![finding], settings, earlier, context);
+        let latest = self.take_result(check, (vec![finding], &[]), settings, earlier, context);
         let is_its =
             |fault: &&mut Fault| fault.origin == Origin::Active && fault.finding.source() == source;
         self.faults

@@ -1,6 +1,7 @@
 //! The rules of a node's record, one at a time. `../model` tries them in random combinations.
 
 mod budget;
+mod cached;
 mod history;
 mod metrics;
 mod node;

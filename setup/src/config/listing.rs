@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use gpuwarden_checks::command::Command;
-use gpuwarden_checks::{bandwidth, command, gpu, host, kernel_log, network, training};
+use gpuwarden_checks::{bandwidth, command, gpu, hardware, host, kernel_log, network, training};
 use gpuwarden_fleet::{SECTIONS, stragglers, sweep};
 use gpuwarden_policy::config::layers::{Layers, overlay};
 use gpuwarden_policy::config::{Config, Section, Settings, Source};
@@ -95,6 +95,7 @@ fn defaults(config: &Config, written: &Table) -> Result<Table> {
     add_defaults::<gpu::Settings>(&mut table)?;
     add_defaults::<kernel_log::Settings>(&mut table)?;
     add_defaults::<network::Settings>(&mut table)?;
+    add_defaults::<hardware::Settings>(&mut table)?;
     add_defaults::<host::Settings>(&mut table)?;
 
     // These serialize for programs, without their units.

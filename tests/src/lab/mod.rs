@@ -2,6 +2,7 @@
 //! network of their own. Dropping it, or the death of this process, ends all of it.
 
 mod accounting;
+mod bmc;
 mod day;
 mod files;
 mod job;
@@ -14,6 +15,7 @@ mod software;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use bmc::{Bmc, BmcSensor};
 pub use files::{BUILD, Folder, make};
 pub use job::Job;
 pub use machine::{Machine, Ran};

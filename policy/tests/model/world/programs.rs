@@ -32,7 +32,7 @@ impl World {
             gpus: [("0000:18:00".into(), "GPU-0".into())].into(),
             reset_gpus: Vec::from_iter(self.was_reset.then(|| "GPU-0".into())),
             active_checks: vec!["bandwidth".into()],
-            has_notifier: false,
+            ..PassiveRun::default()
         };
         let (now, was_reset, is_restored) =
             (self.now, self.was_reset, !self.wrong.contains(&Restore));

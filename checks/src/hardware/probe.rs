@@ -1,0 +1,93 @@
+//! One run of the check. What it reads itself is in the kernel's memory, and cannot hang.
+
+use std::path::Path;
+
+use gpuwarden_policy::finding::{Advice, Finding, Remedy, Verdict};
+use gpuwarden_policy::text::counted;
+
+use super::sensors::{Source, reader, report};
+use super::{Examined, Memory, Settings, arrays, dimms, drives, file_systems, finding};
+use crate::passive::Inputs;
+
+/// `cached` gets a copy of the findings that rest on an earlier reading of the sensors.
+pub fn check(inputs: &Inputs, memory: &mut Memory, cached: &mut Vec<Finding>) -> Vec<Finding> {
+    let (settings, known) = (inputs.config.get::<Settings>(), inputs.hardware_faults);
+    let mut findings = sensors(inputs, memory, cached);
+    let sys = Path::new("/sys");
+    let controllers = dimms::read(sys, !known.is_empty());
+    let kinds = [
+        (
+            "memory controller",
+            controllers.len(),
+            dimms::judge(&controllers, settings, &mut memory.dimms, inputs.now),
+        ),
+        whole("drive", drives::examine(sys, &mut memory.drives)),
+        whole("RAID array", arrays::examine(sys)),
+        whole("file system", file_systems::check(sys)),
+    ];
+    let (mut sound, mut parts) = (Vec::new(), Vec::new());
+    for (noun, count, mut examined) in kinds {
+        examined.troubles.retain(|it| !settings.ignores(it));
+        sound.extend((count > 0 && examined.troubles.is_empty()).then(|| counted(count, noun)));
+        findings.extend(examined.troubles);
+        parts.extend(examined.parts);
+    }
+    for fault in known.iter().filter(|it| Source::of(it).is_none()) {
+        if findings.iter().all(|new| new.subject != fault.subject) {
+            let is_sound = parts.contains(&fault.subject) || settings.ignores(fault);
+            findings.push(follow_up(is_sound).about(&fault.subject));
+        }
+    }
+    if !sound.is_empty() {
+        // A pass with no subject would speak for the sensors too.
+        let message = format!("has no fault in {}", sound.join(", "));
+        findings.push(finding(Verdict::Pass, "parts-ok", message).about("the host"));
+    }
+    findings
+}
+
+fn whole(noun: &str, examined: Examined) -> (&str, usize, Examined) {
+    (noun, examined.parts.len(), examined)
+}
+
+fn follow_up(is_sound: bool) -> Finding {
+    if is_sound {
+        return finding(Verdict::Pass, "recovered", "shows no fault now");
+    }
+    let message = "had a fault, and is no longer there";
+    finding(Verdict::Warn, "part-gone", message).diagnose(Advice::unknown(
+        Remedy::None,
+        "If it was replaced or taken out on purpose, run `gpuwarden undrain`.",
+    ))
+}
+
+fn sensors(inputs: &Inputs, memory: &mut Memory, cached: &mut Vec<Finding>) -> Vec<Finding> {
+    let (settings, now) = (inputs.config.get::<Settings>(), inputs.now);
+    let (mut findings, mut due) = (Vec::new(), Vec::new());
+    for source in Source::ALL {
+        let fresh = inputs.fresh_sensors.get(&source).cloned();
+        let access = source.access(inputs.config);
+        let is_open = access == reader::Access::Open;
+        let stored = || is_open.then(|| reader::stored(source)).unwrap_or_default();
+        let (is_fresh, cache) = (fresh.is_some(), fresh.unwrap_or_else(stored));
+        let is_answered = |asked_at: &u64| cache.tried_at >= Some(*asked_at) || *asked_at > now;
+        let asked_at = memory.asked_at.remove(&source);
+        let asked_at = asked_at.filter(|at| is_open && !is_answered(at));
+        let asks = is_open && inputs.may_ask_sensors && cache.is_due(settings.interval, now);
+        due.extend(asks.then_some(source));
+        let waiting = asked_at.or(asks.then_some(now));
+        memory.asked_at.extend(waiting.map(|at| (source, at)));
+        let state = report::State {
+            source,
+            access,
+            cache,
+            is_fresh,
+            asked_at,
+        };
+        let report = state.report(settings, inputs.hardware_faults, now);
+        cached.extend(report.cached.iter().cloned());
+        findings.extend(report.current.into_iter().chain(report.cached));
+    }
+    reader::start_in_background(&due, inputs.config);
+    findings
+}

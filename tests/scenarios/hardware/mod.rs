@@ -1,0 +1,4 @@
+//! The hardware check.
+
+mod bmc;
+mod host;
