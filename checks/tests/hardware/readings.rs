@@ -94,6 +94,16 @@ fn only_a_fresh_reading_of_the_sensor_itself_speaks_for_its_fault() {
 }
 
 #[test]
+fn a_missing_fan_that_the_site_fails_on_is_found_again() {
+    let readings = [GOOD, NONE].map(|(reading, status)| parse(&fan("F", "29.1", reading, status)));
+    let known = [finding(Verdict::Fail, "fan-missing", "").about("F (BMC)")];
+    assert_eq!(
+        at(1000, &after(Source::Bmc, readings), &known)[0],
+        ["warn fan-missing F (BMC)"]
+    );
+}
+
+#[test]
 fn ignoring_a_sensor_closes_its_fault_and_hides_no_other() {
     let ignoring = |name: &str| {
         let settings = Settings {

@@ -128,10 +128,15 @@ fn an_ext4_that_has_stopped_drains_unless_it_is_on_a_loop_device() {
         node.drain_reason().unwrap(),
         "gpuwarden: /var/scratch takes no more writes after an error (ext4 on nvme0n1)"
     );
-    // Kernels whose mount table shows nothing are found out by this question.
-    let answer = node.ok(r#"gpuwarden --child file-systems '"/var/scratch"'"#);
-    let is_shown =
-        node.sh("grep -E ' /var/scratch .* (ro|.*,emergency_ro)(,|$)' /proc/self/mountinfo");
-    assert!(answer == "[0,true]" || is_shown.code == 0, "{answer}");
-    eprintln!("ANSWER {answer} {}", is_shown.out);
+
+    // XFS and some kernels' ext4 show nothing in the mount table, and only this question finds them
+    // out. The ioctl shuts the file system down as an error does there.
+    let ask = |path: &str| node.ok(&format!(r#"gpuwarden --child file-systems '"{path}"'"#));
+    node.ok(
+        "mke2fs -q -t ext4 /run/other.img 8M > /dev/null; mount -o loop /run/other.img /var/view",
+    );
+    assert_eq!(ask("/var/view"), "[0,false]");
+    node.ok(r#"mountpoint -q /var/view
+        perl -e 'open(F, "<", "/var/view"); $how = pack("L", 2); ioctl(F, 0x8004587D, $how) or die $!'"#);
+    assert_eq!(ask("/var/view"), "[0,true]");
 }

@@ -63,10 +63,10 @@ impl BmcSensor {
         if self.reading_type == 1 {
             return format!("sensor_set_value 0x20 0 {number} {reading} 0\n");
         }
-        let bit = |bit| {
+        let bit = |bit: u16| {
             format!(
                 "sensor_set_bit 0x20 0 {number} {bit} {} 0\n",
-                reading >> bit & 1
+                (reading >> bit) & 1
             )
         };
         format!("sensor_set_value 0x20 0 {number} 0 0\n") + &String::from_iter((0..15).map(bit))

@@ -167,13 +167,14 @@ impl State {
         for sensor in &reading.sensors {
             let subject = self.source.subject(&sensor.name);
             // A reboot clears what has turned, but a fan that has failed is known to be there.
-            let is_known = known.iter().any(|it| it.subject == subject);
+            let faults = || known.iter().filter(|it| it.subject == subject);
+            let is_known = faults().next().is_some();
             let was_seen =
                 self.cache.seen.contains(&sensor.name) || (is_known && sensor.kind == Kind::Fan);
             match judge(sensor, &reading.sensors, was_seen) {
                 Judged::Sound => sound.push(subject),
                 // A failed part that has lost its reading has not recovered, and a warning would close its fault.
-                Judged::Missing(_) if is_known => {}
+                Judged::Missing(found) if faults().any(|it| it.code != found.code) => {}
                 Judged::Missing(found) => findings.push(found.about(subject)),
                 Judged::Unknown => {}
                 Judged::NeverTurned => {
