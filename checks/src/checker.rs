@@ -103,11 +103,13 @@ impl<'a> Checker<'a> {
             now: node::now(),
             remembered: &inventory.hardware,
             ledger: ledger.as_ref(),
-            hardware_faults: &hardware::known_faults(&state.record),
-            fresh_sensors: &self.fresh_sensors.take(),
-            may_ask_sensors: self.has_deadline,
         };
-        let mut run = registry::run_passive(&inputs, &mut memory);
+        let given = hardware::probe::Given {
+            faults: hardware::known_faults(&state.record),
+            fresh: self.fresh_sensors.take(),
+            may_ask: self.has_deadline,
+        };
+        let mut run = registry::run_passive(&inputs, &given, &mut memory);
         run.findings.extend(record::storage_findings());
         run.active_checks = registry::active_checks(self.config, &self.slurm.node)
             .iter()

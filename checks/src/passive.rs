@@ -5,12 +5,9 @@ use gpuwarden_host::inventory::Inventory;
 use gpuwarden_host::slurm::Slurm;
 use gpuwarden_host::{child, node};
 use gpuwarden_policy::config::Config;
-use gpuwarden_policy::finding::Finding;
 use gpuwarden_policy::lease::{Changes, Ledger};
 use gpuwarden_policy::machine::{Hardware, Machine};
 use gpuwarden_policy::units::Span;
-
-use crate::hardware::sensors::reader::Fresh;
 
 /// What every check may consult.
 pub struct Inputs<'a> {
@@ -22,12 +19,6 @@ pub struct Inputs<'a> {
     /// The most GPUs and adapters that this node has been seen to have.
     pub remembered: &'a Hardware,
     pub ledger: Option<&'a Ledger>,
-    /// See [`known_faults`](crate::hardware::known_faults).
-    pub hardware_faults: &'a [Finding],
-    /// The sensors that were read for this run. The others' last reading is used.
-    pub fresh_sensors: &'a Fresh,
-    /// Whether to have the sensors read in the background, for the next run.
-    pub may_ask_sensors: bool,
 }
 
 impl Inputs<'_> {

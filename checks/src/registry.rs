@@ -56,7 +56,11 @@ impl Memory {
 type Probe<'a> = Box<dyn FnOnce() -> Vec<Finding> + Send + 'a>;
 
 /// Runs the checks side by side, so that together they take no longer than the slowest.
-pub fn run_passive(inputs: &Inputs, memory: &mut Memory) -> PassiveRun {
+pub fn run_passive(
+    inputs: &Inputs,
+    given: &hardware::probe::Given,
+    memory: &mut Memory,
+) -> PassiveRun {
     let (mut run, mut cached) = (PassiveRun::default(), Vec::new());
     let probes: [(Check, Probe); 6] = [
         (
@@ -73,7 +77,7 @@ pub fn run_passive(inputs: &Inputs, memory: &mut Memory) -> PassiveRun {
         ),
         (
             Check::Hardware,
-            Box::new(|| hardware::probe::check(inputs, &mut memory.hardware, &mut cached)),
+            Box::new(|| hardware::probe::check(inputs, given, &mut memory.hardware, &mut cached)),
         ),
         (Check::Host, Box::new(|| host::probe::check(inputs))),
         (Check::Command, Box::new(|| command::probe::check(inputs))),

@@ -9,10 +9,25 @@ use super::sensors::{Source, reader, report};
 use super::{Examined, Memory, Settings, arrays, dimms, drives, file_systems, finding};
 use crate::passive::Inputs;
 
+/// What this check needs besides the inputs of all.
+pub struct Given {
+    /// See [`known_faults`](super::known_faults).
+    pub faults: Vec<Finding>,
+    /// The sensors that were read for this run. The others' last reading is used.
+    pub fresh: reader::Fresh,
+    /// Whether to have the sensors read in the background, for the next run.
+    pub may_ask: bool,
+}
+
 /// `cached` gets a copy of the findings that rest on an earlier reading of the sensors.
-pub fn check(inputs: &Inputs, memory: &mut Memory, cached: &mut Vec<Finding>) -> Vec<Finding> {
-    let (settings, known) = (inputs.config.get::<Settings>(), inputs.hardware_faults);
-    let mut findings = sensors(inputs, memory, cached);
+pub fn check(
+    inputs: &Inputs,
+    given: &Given,
+    memory: &mut Memory,
+    cached: &mut Vec<Finding>,
+) -> Vec<Finding> {
+    let (settings, known) = (inputs.config.get::<Settings>(), &given.faults);
+    let mut findings = sensors(inputs, given, memory, cached);
     let sys = Path::new("/sys");
     let controllers = dimms::read(sys, !known.is_empty());
     let kinds = [
@@ -61,19 +76,27 @@ fn follow_up(is_sound: bool) -> Finding {
     ))
 }
 
-fn sensors(inputs: &Inputs, memory: &mut Memory, cached: &mut Vec<Finding>) -> Vec<Finding> {
+fn sensors(
+    inputs: &Inputs,
+    given: &Given,
+    memory: &mut Memory,
+    cached: &mut Vec<Finding>,
+) -> Vec<Finding> {
     let (settings, now) = (inputs.config.get::<Settings>(), inputs.now);
     let (mut findings, mut due) = (Vec::new(), Vec::new());
     for source in Source::ALL {
-        let fresh = inputs.fresh_sensors.get(&source).cloned();
+        let fresh = given.fresh.get(&source).cloned();
         let access = source.access(inputs.config);
         let is_open = access == reader::Access::Open;
-        let stored = || is_open.then(|| reader::stored(source)).unwrap_or_default();
+        let stored = || match is_open {
+            true => reader::stored(source),
+            false => reader::Cache::default(),
+        };
         let (is_fresh, cache) = (fresh.is_some(), fresh.unwrap_or_else(stored));
         let is_answered = |asked_at: &u64| cache.tried_at >= Some(*asked_at) || *asked_at > now;
         let asked_at = memory.asked_at.remove(&source);
         let asked_at = asked_at.filter(|at| is_open && !is_answered(at));
-        let asks = is_open && inputs.may_ask_sensors && cache.is_due(settings.interval, now);
+        let asks = is_open && given.may_ask && cache.is_due(settings.interval, now);
         due.extend(asks.then_some(source));
         let waiting = asked_at.or(asks.then_some(now));
         memory.asked_at.extend(waiting.map(|at| (source, at)));
@@ -84,7 +107,7 @@ fn sensors(inputs: &Inputs, memory: &mut Memory, cached: &mut Vec<Finding>) -> V
             is_fresh,
             asked_at,
         };
-        let report = state.report(settings, inputs.hardware_faults, now);
+        let report = state.report(settings, &given.faults, now);
         cached.extend(report.cached.iter().cloned());
         findings.extend(report.current.into_iter().chain(report.cached));
     }

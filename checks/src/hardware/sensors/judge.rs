@@ -119,7 +119,7 @@ pub enum Judged {
     /// A fan that stands still, and may never have been there.
     NeverTurned,
     /// Its part was there earlier.
-    Missing(Finding),
+    Missing(Box<Finding>),
     Faulty(Vec<Finding>),
 }
 
@@ -136,7 +136,7 @@ pub fn judge(sensor: &Sensor, all: &[Sensor], was_seen: bool) -> Judged {
     if is_absent || is_pulled || !sensor.has_reading {
         let missing = if is_fan { FAN_MISSING } else { PSU_MISSING };
         return match was_seen {
-            true => Judged::Missing(describe(missing, Verdict::Warn, sensor, &[])),
+            true => Judged::Missing(describe(missing, Verdict::Warn, sensor, &[]).into()),
             false => Judged::Unknown,
         };
     }
