@@ -11,6 +11,7 @@ fn hardware(vendor: &str, model: &str, gpus: usize, nics: Vec<Nic>) -> Hardware 
         product_name: String::new(),
         vendor: vendor.to_owned(),
         nics,
+        ..Hardware::default()
     }
 }
 
