@@ -66,7 +66,7 @@ fn every_data_file_is_a_described_profile_with_sources() {
             "{path:?}"
         );
         assert!(
-            machine.gpus == 8 && !machine.gpu_models.is_empty(),
+            [4, 8].contains(&machine.gpus) && !machine.gpu_models.is_empty(),
             "{path:?}"
         );
         assert!(

@@ -96,6 +96,17 @@ fn another_gpu_count_or_an_empty_list_drops_the_inherited_limits() {
 }
 
 #[test]
+fn other_gpu_models_drop_the_inherited_pcie_width() {
+    let width = |keys| machine("lab", &format!("base = 'hgx-h100-8'\n{keys}")).pcie_width;
+    assert_eq!(width(""), Some(16));
+    assert_eq!(width("gpu_models = ['NVIDIA L40S']"), None);
+    assert_eq!(
+        width("gpu_models = ['NVIDIA L40S']\npcie_width = 8"),
+        Some(8)
+    );
+}
+
+#[test]
 fn turning_nvls_off_puts_the_limit_for_nvls_out_of_use() {
     assert_eq!(
         figures_in_use(&machine("hgx-h100-8", "env.NCCL_NVLS_ENABLE = 0")),

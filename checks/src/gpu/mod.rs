@@ -196,7 +196,7 @@ fn judge_driver(reading: &Reading, settings: &Settings) -> Option<Finding> {
 
 fn unsupported(gpus: &[&Gpu]) -> Option<Finding> {
     type Has = fn(&Gpu) -> bool;
-    let features: [(&str, Has); 10] = [
+    let features: [(&str, Has); 11] = [
         ("ECC", |gpu| gpu.ecc_uncorrectable_volatile.is_some()),
         ("row remapping", |gpu| {
             gpu.remap_failed.is_some() || gpu.retired_pages.is_some()
@@ -211,6 +211,7 @@ fn unsupported(gpus: &[&Gpu]) -> Option<Finding> {
         }),
         ("fabric state", |gpu| gpu.fabric.is_some()),
         ("slowdown", |gpu| gpu.clock_reasons.is_some()),
+        ("PCIe width", |gpu| gpu.pcie.is_some()),
         ("PCIe replays", |gpu| gpu.pcie_replays.is_some()),
         ("processes", |gpu| gpu.compute_pids.is_some()),
     ];

@@ -181,6 +181,10 @@ impl Profile {
         if other_size || self.limits.as_ref().is_some_and(Vec::is_empty) {
             machine.limits.clear();
         }
+        // Other GPUs may be cards, which are often wired with fewer lanes.
+        if self.gpu_models.is_some() {
+            machine.pcie_width = None;
+        }
         machine.built_in = false;
         replace(&mut machine.aliases, self.aliases);
         replace(&mut machine.description, self.description);
