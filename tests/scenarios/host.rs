@@ -1,5 +1,8 @@
 //! The host check, on real mounts.
 
+mod node;
+mod processes;
+
 use gpuwarden_tests::lab::health_check_every;
 
 use crate::*;

@@ -28,7 +28,11 @@ fn an_imported_nhc_conf_passes_a_healthy_node_and_drains_a_broken_one() {
         * || check_file_contents /etc/passwd '/^root:x:0:0:/'
         * || check_hw_physmem 100MB 9TB 5%
         * || check_hw_ib 400 mlx5_0:1
-        * || check_ps_service -S nvidia-dcgm
+        * || check_ps_service -u root -S slurmd
+        * || check_ps_blacklist yes '!root'
+        * || check_ps_unauth_users log
+        * || check_ps_loadavg $((9000*HW_CORES))
+        * || check_cmd_output -m '/^uid=0.root. /' -m '!*alice*' id
         {} || check_cmd_status test -d /opt/data
         other1 || check_fs_mount_rw -f /only/there",
         node.name
@@ -36,6 +40,12 @@ fn an_imported_nhc_conf_passes_a_healthy_node_and_drains_a_broken_one() {
     adopt(node, "nhc", &theirs);
     assert_eq!(troubles(node, "check --passive --apply"), [""; 0]);
     assert_eq!(node.drain_reason(), None);
+    node.sh_as("bob", "exec -a yes sleep infinity &");
+    assert_eq!(
+        troubles(node, "check --passive"),
+        ["fail forbidden-process yes", "warn stray-process uid 4002"]
+    );
+    node.ok("pkill -u bob; while pgrep -u bob -r S; do sleep 0.1; done");
     node.ok("mount -o remount,ro /opt/data");
     assert_eq!(
         troubles(node, "check --passive --apply"),

@@ -89,6 +89,27 @@ fn a_machine_without_a_profile_gets_one_that_passes_and_then_notices_a_loss() {
 }
 
 #[test]
+fn the_host_checks_that_the_node_passes_are_proposed_and_then_notice_a_loss() {
+    let cluster = cluster(1, "");
+    let node = cluster.node(1);
+    node.ok("cp /usr/bin/sleep /usr/sbin/sssd; chmod 755 /var/tmp");
+    let pid = node.ok("sssd infinity & echo $!");
+    wait_for("sssd", || node.sh("pgrep -x sssd").code == 0);
+    let config = install(node);
+    has(&config, "\nhost.cores = ");
+    lacks(&config, "nslcd");
+    lacks(&config, "/var/tmp");
+    assert_eq!(troubles(node, "check host"), [""; 0]);
+    node.ok(&format!(
+        "kill -KILL {pid}; : > /run/plain; mount --bind /run/plain /dev/null"
+    ));
+    assert_eq!(
+        troubles(node, "check host"),
+        ["fail file-wrong /dev/null", "fail daemon-down sssd"]
+    );
+}
+
+#[test]
 fn a_poor_model_is_warned_of_in_the_file_and_beside_it() {
     let cluster = cluster(1, "");
     let node = cluster.node(1);

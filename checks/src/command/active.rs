@@ -48,9 +48,15 @@ impl ActiveCheck for ActiveCommand<'_> {
             run,
             env,
             fail_codes,
+            expect_code,
+            matches,
             ..
         } = self.command;
-        serde_json::json!([run, env, fail_codes])
+        // Results that were stored before the last two keys existed stay valid.
+        match expect_code.is_none() && matches.is_empty() {
+            true => serde_json::json!([run, env, fail_codes]),
+            false => serde_json::json!([run, env, fail_codes, expect_code, matches]),
+        }
     }
 
     fn lifetimes(&self) -> (Span, Span) {

@@ -14,6 +14,8 @@ use gpuwarden_policy::units::Span;
 use gpuwarden_policy::values::{Argv, LONGEST_PASSIVE, deadline};
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::host::Patterns;
+
 /// A command's name. Its characters are limited because it goes into file names and metric labels.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
@@ -52,6 +54,11 @@ pub struct Command {
     pub retry: Span,
     /// The exit codes that mean that the node is at fault.
     pub fail_codes: Vec<u8>,
+    /// The one exit code that passes, for a program that is no Nagios plugin. Any other fails.
+    pub expect_code: Option<u8>,
+    /// Patterns for the lines of its standard output.
+    #[serde(skip_serializing)]
+    pub matches: Patterns,
     /// The command's failures count even while systemd units are stopped for a job.
     pub during_leases: bool,
     #[serde(deserialize_with = "env::deserialize")]
@@ -69,6 +76,8 @@ impl Default for Command {
             validity: Span::secs(24 * 3600),
             retry: Span::secs(3600),
             fail_codes: vec![2],
+            expect_code: None,
+            matches: Patterns::default(),
             during_leases: false,
             env: Env::new(),
             advice: None,
@@ -118,6 +127,12 @@ impl Command {
         stderr: &str,
     ) -> Finding {
         let (verdict, code) = match end {
+            Ok(code) if self.expect_code.is_some() => {
+                match self.expect_code.map(i32::from) == Some(code) {
+                    true => (Verdict::Pass, "command-passed"),
+                    false => (Verdict::Fail, "command-failed"),
+                }
+            }
             Ok(0) => (Verdict::Pass, "command-passed"),
             Ok(code) if self.fail_codes.iter().any(|own| i32::from(*own) == code) => {
                 (Verdict::Fail, "command-failed")
@@ -131,9 +146,16 @@ impl Command {
         let said = lines.find(|line| line.contains(char::is_alphanumeric));
         let end = end.map_or_else(|how| how, |code| format!("exited with {code}"));
         let message = match said {
-            Some(said) if verdict == Verdict::Error => format!("{end}: {said}"),
+            Some(said) if verdict == Verdict::Error || self.expect_code.is_some() => {
+                format!("{end}: {said}")
+            }
             Some(said) => format!("says: {said}"),
             None => end,
+        };
+        let is_judged = matches!(verdict, Verdict::Pass | Verdict::Warn);
+        let (verdict, code, message) = match self.matches.complaint(stdout.lines()) {
+            Some(what) if is_judged => (Verdict::Fail, "wrong-output", format!("printed {what}")),
+            _ => (verdict, code, message),
         };
         let run = self
             .run
@@ -142,6 +164,7 @@ impl Command {
         let by_hand = format!("Run `{}` by hand.", run.collect::<Vec<_>>().join(" "));
         let advice = match verdict {
             Verdict::Pass => String::new(),
+            Verdict::Error if self.expect_code.is_some() => by_hand,
             Verdict::Error => format!(
                 "{by_hand} If that exit code means a fault, list it in commands.{name}.fail_codes."
             ),

@@ -2,11 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mounted {
     pub kind: String,
     pub source: String,
     pub read_only: bool,
+    /// With commas between them, as /proc/mounts has them.
+    pub options: String,
 }
 
 /// What is mounted exactly at `path`. Of several, the last hides the others.
@@ -19,12 +21,21 @@ pub fn mounted_at(mountinfo: &str, path: &str) -> Option<Mounted> {
         let (kind, source) = (shared.next()?, shared.next()?);
         let source = unescaped(source);
         // A file system that turned itself read-only after an error shows it only in the second list.
-        let mut options = options.split(',').chain(shared.next()?.split(','));
-        let read_only = options.any(|option| option == "ro" || option == "emergency_ro");
+        let options = options.split(',').chain(shared.next()?.split(','));
+        let read_only = options
+            .clone()
+            .any(|own| own == "ro" || own == "emergency_ro");
+        let others = options.filter(|option| !["ro", "rw"].contains(option));
+        let options = Vec::from_iter(
+            [if read_only { "ro" } else { "rw" }]
+                .into_iter()
+                .chain(others),
+        );
         Some(Mounted {
             kind: kind.to_owned(),
             source,
             read_only,
+            options: unescaped(&options.join(",")),
         })
     };
     // An autofs entry alone is only the trigger for a mount.

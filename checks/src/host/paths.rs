@@ -7,13 +7,13 @@ use gpuwarden_policy::units::Size;
 use gpuwarden_policy::values::AbsolutePath;
 use serde::{Deserialize, Serialize};
 
-use super::{File, FileKind, Floor, Mount, Mounted, Settings, Space, finding};
+use super::{FileFacts, FileQuery, Floor, Mount, Mounted, Settings, Space, finding};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum PathQuery {
     Mount { path: PathBuf, write: bool },
     Space { path: PathBuf },
-    File { path: PathBuf, text: Option<String> },
+    File { path: PathBuf, query: FileQuery },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,14 +24,10 @@ pub enum Answer {
         bytes: (u64, u64),
         inodes: (u64, u64),
     },
-    File {
-        kind: FileKind,
-        mode: u32,
-        uid: u32,
-        has_text: bool,
-    },
+    File(FileFacts),
     Missing,
-    /// Root is refused, as by an NFS server that squashes it, or the file is too large to search.
+    /// Root is refused, as by an NFS server that squashes it, the file is too large to search, or
+    /// its owner's name is unknown.
     CannotTell(String),
     Broken(String),
     Hung,
@@ -60,7 +56,7 @@ impl Settings {
         let files = self.files.iter().filter(|(_, file)| !file.skip);
         let files = files.map(|(path, file)| PathQuery::File {
             path: path.0.clone(),
-            text: file.contains.clone(),
+            query: file.query(),
         });
         mounts.chain(space).chain(files).collect()
     }
@@ -92,7 +88,7 @@ pub fn judge_path(settings: &Settings, question: &PathQuery, answer: &Answer) ->
             format!("cannot be checked: {why}"),
         )
         .diagnose(Advice::config(
-            "Check another path, or leave out write_test or contains.",
+            "Check another path, or leave out the key that needs this, such as write_test or contains.",
         )),
         (PathQuery::Mount { .. }, Answer::Mount(Some(mounted))) => {
             judge_mount(&settings.mounts[&path], mounted)
@@ -112,7 +108,8 @@ pub fn judge_path(settings: &Settings, question: &PathQuery, answer: &Answer) ->
             .diagnose(Advice::config(
                 "Correct the path in host.space, or list it in host.mounts or host.files too.",
             )),
-        (PathQuery::File { .. }, answer) => judge_file(&settings.files[&path], answer),
+        (PathQuery::File { .. }, Answer::File(facts)) => settings.files[&path].judge(Some(facts)),
+(PathQuery::File { .. }, _) => settings.files[&path].judge(None),
     };
     found.about(path.0.to_string_lossy())
 }
@@ -122,6 +119,7 @@ fn judge_mount(wanted: &Mount, mounted: &Mounted) -> Finding {
         kind,
         source,
         read_only,
+        options,
     } = mounted;
     let is_kind =
         |wanted: &String| wanted.eq_ignore_ascii_case(kind) || (wanted == "nfs" && kind == "nfs4");
@@ -129,15 +127,21 @@ fn judge_mount(wanted: &Mount, mounted: &Mounted) -> Finding {
     let message = format!("is {kind} from {source}");
     let wrong = (wanted.r#type.as_ref().filter(|k| !is_kind(k)))
         .or(wanted.source.as_ref().filter(|s| !is_source(s)));
-    if let Some(wanted) = wrong {
-        let advice = Advice::software(
-            Remedy::None,
-            "Mount the right file system, or correct host.mounts.",
-        );
+    let unmet = (wanted.type_matches.unmet([&**kind].into_iter()))
+        .or(wanted.source_matches.unmet([&**source].into_iter()));
+    let unmet = unmet.map(|pattern| match pattern.is_negated() {
+        true => format!("anything but {pattern}"),
+        false => pattern.to_string(),
+    });
+    const ADVICE: Advice = Advice::software(
+        Remedy::None,
+        "Mount the right file system, or correct host.mounts.",
+    );
+    if let Some(wanted) = wrong.or(unmet.as_ref()) {
         fail(
             "wrong-mount",
             format!("{message}, expected {wanted}"),
-            advice,
+            ADVICE,
         )
     } else if *read_only && !wanted.read_only {
         let advice =
@@ -146,6 +150,17 @@ fn judge_mount(wanted: &Mount, mounted: &Mounted) -> Finding {
             "read-only",
             "is mounted read-only",
             Advice::unknown(Remedy::Reboot, advice),
+        )
+    } else if let Some(pattern) = wanted.options.unmet(options.split(',').chain([&**options])) {
+        let word = if pattern.is_negated() {
+            "with"
+        } else {
+            "without"
+        };
+        fail(
+            "wrong-mount",
+            format!("is mounted {word} the option {pattern}"),
+            ADVICE,
         )
     } else {
         finding(Verdict::Pass, "mounted", message)
@@ -184,37 +199,4 @@ fn judge_space(wanted: &Space, bytes: (u64, u64), inodes: (u64, u64)) -> Finding
     } else {
         finding(Verdict::Pass, "enough-space", free)
     }
-}
-
-fn judge_file(wanted: &File, answer: &Answer) -> Finding {
-    const ADVICE: Advice = Advice::software(
-        Remedy::None,
-        "Run your configuration management, or correct host.files.",
-    );
-    let &Answer::File {
-        kind,
-        mode,
-        uid,
-        has_text,
-    } = answer
-    else {
-        return match wanted.absent {
-            true => finding(Verdict::Pass, "file-ok", "does not exist"),
-            false => fail("file-missing", "does not exist", ADVICE),
-        };
-    };
-    let wrong = if wanted.absent {
-        "exists".to_owned()
-    } else if let Some(wanted) = wanted.r#type.filter(|wanted| *wanted != kind) {
-        format!("is a {kind}, expected a {wanted}")
-    } else if let Some(wanted) = wanted.mode.filter(|wanted| *wanted != mode) {
-        format!("has mode {mode:04o}, expected {wanted:04o}")
-    } else if let Some(wanted) = wanted.uid.filter(|wanted| *wanted != uid) {
-        format!("belongs to uid {uid}, expected {wanted}")
-    } else if let Some(text) = wanted.contains.as_ref().filter(|_| !has_text) {
-        format!("does not contain {text:?}")
-    } else {
-        return finding(Verdict::Pass, "file-ok", format!("is a {kind}"));
-    };
-    fail("file-wrong", wrong, ADVICE)
 }

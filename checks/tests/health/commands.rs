@@ -39,6 +39,35 @@ fn the_message_is_the_first_line_that_says_anything_without_its_performance_data
 }
 
 #[test]
+fn an_expected_code_is_the_only_one_that_passes_and_a_timeout_stays_an_error() {
+    use Verdict::*;
+    let verdict = |end| judged("expect_code = 1", end, "").verdict;
+    assert_eq!(
+        [0, 1, 2, 127].map(Ok).map(verdict),
+        [Fail, Pass, Fail, Fail]
+    );
+    assert_eq!(verdict(Err("did not finish".into())), Error);
+}
+
+#[test]
+fn the_output_must_have_some_lines_and_lack_others() {
+    let keys = "matches = ['/^ +UP /', '!*errors:[1-9]*']";
+    let brief = |end, stdout| crate::brief(&judged(keys, Ok(end), stdout));
+    assert_eq!(
+        brief(0, "eth3\r\n  UP MTU\r\n errors:0"),
+        "pass command-passed"
+    );
+    assert_eq!(brief(0, "eth3\nUP MTU"), "fail wrong-output");
+    assert_eq!(brief(0, "  UP MTU\n errors:7"), "fail wrong-output");
+    assert_eq!(brief(1, ""), "fail wrong-output");
+    assert_eq!(brief(3, ""), "error command-error");
+    assert_eq!(
+        judged("matches = '!*stderr'", Ok(0), "").verdict,
+        Verdict::Pass
+    );
+}
+
+#[test]
 fn a_command_that_cannot_work_is_a_config_error() {
     refused("[commands.mine]\nactive = true", "needs `run`");
     refused("[commands.mine]\nrun = 'nhc -t 20'", "a list of words");

@@ -1,3 +1,7 @@
+mod limits;
+mod patterns;
+mod processes;
+
 use gpuwarden_checks::host;
 use gpuwarden_checks::host::*;
 use gpuwarden_policy::lease::Changes;
@@ -86,11 +90,12 @@ fn space_and_inodes_have_floors_but_a_file_system_without_inodes_lacks_none() {
 
 #[test]
 fn a_file_is_held_to_each_thing_that_is_asked_of_it() {
-    let file = |has_text| Answer::File {
-        kind: FileKind::File,
-        mode: 0o644,
-        uid: 0,
-        has_text,
+    let file = |has_text| {
+        Answer::File(FileFacts {
+            mode: 0o644,
+            has_text,
+            ..FileFacts::default()
+        })
     };
     for (keys, answer, expected) in [
         (
@@ -111,17 +116,7 @@ fn a_file_is_held_to_each_thing_that_is_asked_of_it() {
 }
 
 #[test]
-fn memory_and_cpus_have_floors_unless_a_job_switched_cpus_off() {
-    let least = "2GiB".parse().unwrap();
-    assert_eq!(
-        brief(&judge_memory("MemTotal:  2097152 kB\nMemFree: 1 kB", least)),
-        "pass enough-memory"
-    );
-    assert_eq!(
-        brief(&judge_memory("MemTotal:  2097151 kB", least)),
-        "fail low-memory"
-    );
-    assert_eq!(brief(&judge_memory("", least)), "error cannot-tell");
+fn cpus_have_a_floor_unless_a_job_switched_some_off() {
     let mut leased = Changes::default();
     assert_eq!(
         brief(&judge_cpus("0-3,8,10-12\n", 8, &leased)),

@@ -100,7 +100,8 @@ fn cloudai_imports() {
 
 #[test]
 fn nhc_imports() {
-    fuzz(100, &[sample("nhc.conf")], promises::nhc);
+    let samples = ["nhc.conf", "nhc-every-kind.conf"].map(sample);
+    fuzz(150, &samples, promises::nhc);
 }
 
 #[test]

@@ -202,9 +202,19 @@ impl Finding {
         ["no-gpu", "one-rank", MIG, "no-networks"].contains(&&*self.code)
     }
 
-    /// Any user can fill a disk or leave a process behind.
+    /// Any user can fill a disk or the memory, raise the load, or leave a process of any name behind.
     pub fn may_be_a_users_doing(&self) -> bool {
-        ["low-space", "low-inodes", "leftover-process"].contains(&&*self.code)
+        [
+            "low-space",
+            "low-inodes",
+            "low-free-memory",
+            "high-load",
+            "leftover-process",
+            "forbidden-process",
+            "stray-process",
+            "process-outside-job",
+        ]
+        .contains(&&*self.code)
     }
 
     /// Whether the check measured anything. A benchmark that skips for lack of a limit counts,

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use gpuwarden_checks::checker::Checker;
-use gpuwarden_checks::host::{Mounted, mounted_at, network_mounts, online_cpus, total_memory};
+use gpuwarden_checks::host::{
+    self, Mounted, Topology, mounted_at, network_mounts, online_cpus, total_memory,
+};
 use gpuwarden_checks::network::{Port, Reading};
 use gpuwarden_host::command::Programs;
 use gpuwarden_host::steps::units::Units;
@@ -16,7 +18,7 @@ use gpuwarden_policy::values::AbsolutePath;
 
 use super::{Host, gpus, slurm};
 use crate::doctor::{NoSlurm, Unseen};
-use crate::init::{DRIVER_UNITS, Facts, doubt};
+use crate::init::{DRIVER_UNITS, Facts, candidates, doubt};
 
 const PATIENCE: Span = Span::secs(10);
 
@@ -55,6 +57,8 @@ pub fn examine(host: &Host) -> Result<Facts> {
         ports: ports()?,
         memory: total_memory(&node::attribute("/proc/meminfo")),
         cpus: online_cpus(&node::attribute("/sys/devices/system/cpu/online")),
+        topology: Topology::read(node::attribute),
+        passing: host::probe::passing(&candidates())?,
         units: active.map(|(unit, _)| unit.to_string()).collect(),
         mounts: mounts(),
         paths,

@@ -1,18 +1,20 @@
 //! `gpuwarden init`: a first config, from what a healthy node is like.
 
+mod host;
 mod machine;
 mod slurm_lines;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use gpuwarden_checks::host::Mounted;
+use gpuwarden_checks::host::{Mounted, Topology};
 use gpuwarden_checks::network::Port;
 use gpuwarden_policy::finding::{Check, Finding, Verdict};
 use gpuwarden_policy::hostlist;
 use gpuwarden_policy::text::one_line;
 use gpuwarden_policy::units::Size;
 use gpuwarden_policy::values::Paths;
+pub use host::candidates;
 pub use slurm_lines::SlurmLines;
 
 use crate::doctor::{Gpus, Slurm, is_isolated};
@@ -31,6 +33,9 @@ pub struct Facts {
     pub ports: Vec<(String, Port)>,
     pub memory: Option<Size>,
     pub cpus: Option<usize>,
+    pub topology: Option<Topology>,
+    /// The names of the [`candidates`] that pass.
+    pub passing: Vec<String>,
     /// Those of [`DRIVER_UNITS`] that are active.
     pub units: Vec<String>,
     /// The network file systems of /etc/fstab that are mounted.
@@ -85,7 +90,7 @@ pub fn draft(facts: &Facts) -> Draft {
             .as_ref()
             .and_then(|gpus| engine(gpus, &mut doubts)),
     );
-    own.extend(host(facts));
+    own.extend(host::lines(facts));
     let parts = [
         Some(format!(
             "# gpuwarden's config, drafted by `gpuwarden init` on {}. It belongs in\n\
@@ -194,34 +199,4 @@ fn engine(gpus: &Gpus, doubts: &mut Vec<Finding>) -> Option<String> {
         "# Remove this line once NCCL is installed: it leaves the bandwidth check out.\nchecks = {}",
         list(passive.map(Check::name))
     ))
-}
-
-fn host(facts: &Facts) -> Vec<String> {
-    let mut lines = Vec::new();
-    if let Some(memory) = facts.memory {
-        // Allow 2%: one DIMM of 32 is 3%, and the memory that a kernel reserves varies by less than 1%.
-        let least = (memory.0 / 50 * 49) >> 20;
-        lines.push(format!(
-            "# It has {memory}. A lost DIMM takes it under this.\nhost.min_memory = \"{}MiB\"",
-            least.max(1)
-        ));
-    }
-    lines.extend(facts.cpus.map(|cpus| format!("host.min_cpus = {cpus}")));
-    if !facts.units.is_empty() {
-        lines.push(format!("host.units = {}", list(&facts.units)));
-    }
-    for (path, mounted) in &facts.mounts {
-        let read_only = if mounted.read_only {
-            ", read_only = true"
-        } else {
-            ""
-        };
-        lines.push(format!(
-            "host.mounts.{} = {{ type = {}{read_only} }}",
-            quoted(path),
-            quoted(&mounted.kind)
-        ));
-    }
-    lines.push("# host.space.\"/\" = { min_free = \"5%\" }".to_owned());
-    lines
 }

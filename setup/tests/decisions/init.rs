@@ -7,7 +7,7 @@ use gpuwarden_policy::machine::{Hardware, Nic};
 use gpuwarden_policy::units::Size;
 use gpuwarden_policy::values::AbsolutePath;
 use gpuwarden_setup::doctor::Gpus;
-use gpuwarden_setup::init::{Facts, draft};
+use gpuwarden_setup::init::{Facts, candidates, draft};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -61,7 +61,7 @@ proptest! {
         let mut facts = node(count, &model, &rates);
         facts.memory = Some(Size(memory));
         facts.paths.programs = vec![AbsolutePath(path.clone().into())];
-        let mounted = Mounted { kind: "nfs4".into(), source: String::new(), read_only: true };
+        let mounted = Mounted { kind: "nfs4".into(), read_only: true, ..Mounted::default() };
         facts.mounts.insert(path.clone(), mounted);
         let text = draft(&facts).text;
         let config = crate::config(&text);
@@ -76,6 +76,36 @@ proptest! {
         let other = crate::resolve(&[&text], "cpu001").unwrap();
         prop_assert!(other.settings.machine.is_none() && other.get::<host::Settings>().min_memory.is_none());
     }
+}
+
+#[test]
+fn only_the_host_checks_that_the_node_passes_are_proposed() {
+    let mut facts = node(8, H100, &[]);
+    let proposed = |facts: &Facts| {
+        crate::config(&draft(facts).text)
+            .get::<host::Settings>()
+            .clone()
+    };
+    assert!(proposed(&facts).questions().is_empty() && proposed(&facts).daemons.is_empty());
+
+    facts.topology = Some(host::Topology {
+        sockets: 2,
+        cores: 112,
+        cpus: 224,
+    });
+    facts.passing = ["/", "/tmp", "rpc.gssd"].map(String::from).into();
+    // A diskless node's root is in fstab too, and must not be listed twice.
+    let root = Mounted {
+        kind: "nfs4".into(),
+        ..Mounted::default()
+    };
+    facts.mounts.insert("/".into(), root);
+    let own = proposed(&facts);
+    assert_eq!((own.sockets, own.cores), (Some(2), Some(112)));
+    assert_eq!(Vec::from_iter(own.daemons.keys()), ["rpc.gssd"]);
+    assert_eq!((own.mounts.len(), own.files.len()), (1, 1));
+    assert!(own.space.is_empty() && !own.strays.is_wanted() && own.max_load_5m.is_none());
+    assert!(candidates().daemons.contains_key("rpc.gssd"));
 }
 
 #[test]

@@ -8,98 +8,98 @@ use gpuwarden_tests::timing::{self, medians};
 const OURS: &str = "SLURMD_NODENAME=n1 /usr/bin/gpuwarden-healthcheck";
 const THEIRS: &str = "PATH=/usr/sbin:/usr/bin /usr/sbin/nhc";
 
-/// Twenty checks: our line of `[host]`, and NHC's line for the same thing.
-fn checks() -> Vec<(String, String)> {
-    let mut all = Vec::new();
-    let mut add = |ours: &str, theirs: &str| all.push((ours.to_owned(), theirs.to_owned()));
-    add("min_memory = '1GiB'", "check_hw_physmem 1gb 100tb");
-    add(
-        "min_cpus = 1",
-        "check_hw_cpuinfo '' '' $(grep -c ^processor /proc/cpuinfo)",
-    );
-    add("units = ['nvidia-dcgm']", "check_ps_service -u root sleep");
-    for path in ["/run", "/dev", "/proc", "/usr", "/etc", "/var"] {
-        add(
-            &format!("mounts.'{path}' = {{}}"),
-            &format!("check_fs_mount_rw -f {path}"),
-        );
-    }
-    for path in ["/run", "/dev", "/var"] {
-        add(
-            &format!("space.'{path}'.min_free = '1%'"),
-            &format!("check_fs_free {path} 1%"),
-        );
-        add(
-            &format!("space.'{path}'.min_free_inodes = 100"),
-            &format!("check_fs_ifree {path} 100"),
-        );
-    }
-    for (path, kind, flag) in [
-        ("/dev/null", "device", "-c"),
-        ("/var/tmp", "directory", "-d"),
-        ("/etc/hosts", "file", "-f"),
-    ] {
-        add(
-            &format!("files.'{path}'.type = '{kind}'"),
-            &format!("check_file_test {flag} {path}"),
-        );
-    }
-    for path in ["/etc/passwd", "/etc/group"] {
-        add(
-            &format!("files.'{path}'.contains = 'root:'"),
-            &format!("check_file_contents {path} '/root:/'"),
-        );
-    }
-    all
-}
+/// Twenty checks, of the kinds that NHC's sample config has. `CPUS` is the node's count.
+const CHECKS: [&str; 20] = [
+    "check_hw_cpuinfo '' '' CPUS",
+    "check_hw_physmem 1gb 100tb 5%",
+    "check_hw_mem_free 1mb",
+    "check_hw_eth lo",
+    "check_fs_mount_rw -f /usr",
+    "check_fs_mount_rw -f /var",
+    "check_fs_mount_rw -t tmpfs -f /run",
+    "check_fs_free /run 3%",
+    "check_fs_ifree /run 100",
+    "check_file_test -r -w -x -d /var/tmp /run",
+    "check_file_test -r -s /etc/passwd /etc/group",
+    "check_file_test -c -r -w /dev/null /dev/zero",
+    "check_file_stat -m 0644 -u 0 -g 0 /etc/passwd",
+    "check_file_contents /etc/passwd '/^root:x:0:0:/' 'alice:*'",
+    "check_ps_service -u root slurmd",
+    "check_ps_service munged",
+    "check_ps_service -u root -d tail cron",
+    "check_ps_blacklist sshd '!root'",
+    "check_ps_unauth_users",
+    "check_ps_loadavg 1000",
+];
 
-fn install_nhc(node: &Node, checkout: &str, lines: &[String]) {
-    node.ok(&format!(
-        "install '{checkout}/nhc' /usr/sbin; mkdir -p /etc/nhc; cp -r '{checkout}/scripts' /etc/nhc"
-    ));
-    let settings = ["export NHC_RM=none", "export MARK_OFFLINE=0"].map(str::to_owned);
-    let conf = settings
-        .iter()
-        .chain(lines)
-        .map(|line| format!("* || {line}\n"));
+/// Gives both programs the same nhc.conf.
+fn configure(node: &Node, nhc: Option<&str>) {
+    let cpus = node.ok("grep -c ^processor /proc/cpuinfo");
+    let settings = ["export NHC_RM=slurm", "export MARK_OFFLINE=0"];
+    let lines = settings.iter().chain(&CHECKS);
+    let conf = lines.map(|line| format!("* || {}\n", line.replace("CPUS", &cpus)));
     node.write("/etc/nhc/nhc.conf", conf.collect::<String>());
-    node.ok(THEIRS);
-}
-
-/// Idle processes, up to this many in all.
-fn fill(node: &Node, processes: usize) {
-    node.ok(&format!(
-        "for _ in $(seq $(({processes} - $(pgrep -c .)))); do sleep infinity & done"
-    ));
-}
-
-fn beside_nhc(node: &Node, nhc: Option<&str>) {
-    let (ours, theirs): (Vec<_>, Vec<_>) = checks().into_iter().unzip();
-    node.configure(&format!("checks = ['host']\n[host]\n{}", ours.join("\n")));
-    // systemd answers in about the time of a small program, and the simulator does not.
-    node.write("/usr/local/sbin/systemctl", "#!/bin/sh\necho active\n");
-    node.ok("chmod +x /usr/local/sbin/systemctl");
-    let mut lines = vec!["/usr/bin/true".to_owned(), OURS.to_owned()];
+    let imported = node.ok("gpuwarden import nhc /etc/nhc/nhc.conf 2> /run/notes");
+    let left_out = node.ok("grep -v -e ^changed -e export /run/notes || true");
+    assert_eq!(left_out, "", "every check must be imported");
+    node.configure(&format!("checks = ['host']\n{imported}"));
+    // NHC finds the interface in /proc, and the node's /sys is simulated.
+    node.write("/sys/class/net/lo/operstate", "unknown\n");
+    node.ok("tail -f /dev/null &");
     if let Some(checkout) = nhc {
-        install_nhc(node, checkout, &theirs);
-        lines.push(THEIRS.to_owned());
+        node.ok(&format!(
+            "install '{checkout}/nhc' /usr/sbin; cp -r '{checkout}/scripts' /etc/nhc"
+        ));
     }
+}
+
+/// Idle processes, up to this many in all. A quarter of the new ones belong to a user's job.
+fn fill(cluster: &Cluster, processes: usize) {
+    let missing = || format!("$(({processes} - $(pgrep -c .)))");
+    let start = |count: String| format!("for _ in $(seq {count}); do sleep infinity & done");
+    // `hold` would start a process ten times a second.
+    let own = start(format!("$(({} / 4))", missing()));
+    let script = format!("{own}; touch held-$SLURM_JOB_ID; wait");
+    cluster.sbatch("", &script).wait_until_held();
+    cluster.node(1).ok(&start(missing()));
+}
+
+fn beside_nhc(cluster: &Cluster, nhc: Option<&str>) {
+    let node = cluster.node(1);
+    configure(node, nhc);
+    let mut lines = vec!["/usr/bin/true".to_owned(), OURS.to_owned()];
+    lines.extend(nhc.map(|_| THEIRS.to_owned()));
     println!(
-        "{} host checks, median of 50    /bin/true  gpuwarden        NHC",
-        ours.len()
+        "{} imported checks, median of 50  /bin/true  gpuwarden        NHC",
+        CHECKS.len()
     );
     for processes in [200, 2000] {
-        fill(node, processes);
+        fill(cluster, processes);
+        // A check that fails says why here, and not while it is timed.
+        for line in &lines {
+            node.ok(&format!("env -i {line}"));
+        }
         let times = medians(node, 50, &lines);
         let versus = match times.get(2) {
             Some(nhc) => format!("{nhc:7.1} ms  1/{:.0}", nhc / times[1]),
             None => "not run: give NHC=/path/to/checkout".to_owned(),
         };
         println!(
-            "  {processes:5} processes {:20.1} ms {:7.1} ms {versus}",
+            "  {processes:5} processes {:22.1} ms {:7.1} ms {versus}",
             times[0], times[1]
         );
     }
+}
+
+/// What slurmd runs on a healthy node with no config, once the benchmark has a result.
+fn default_run(node: &Node) {
+    node.configure("");
+    assert_eq!(node.health_check().code, 0);
+    let times = medians(node, 50, &[OURS.to_owned()]);
+    println!(
+        "The default passive run on 8 simulated GPUs, median of 50 {:8.1} ms",
+        times[0]
+    );
 }
 
 fn kernel_log(node: &Node) {
@@ -134,9 +134,7 @@ fn main() {
     );
     let cluster = Cluster::start(Setup::default());
     timing::install(&cluster);
+    default_run(cluster.node(1));
     kernel_log(cluster.node(1));
-    beside_nhc(
-        cluster.node(1),
-        checkout.as_ref().and_then(|path| path.to_str()),
-    );
+    beside_nhc(&cluster, checkout.as_ref().and_then(|path| path.to_str()));
 }

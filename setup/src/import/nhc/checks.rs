@@ -1,15 +1,13 @@
 //! Translates one of NHC's checks into config keys. Any part with no equivalent is left out, with a
 //! note.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
-use gpuwarden_policy::units::Size;
-use gpuwarden_policy::values::LONGEST_PASSIVE;
 use toml::{Table, Value};
 
-use super::syntax::Options;
-use super::{files, syntax};
+use super::processes::OTHER_SCHEDULER;
+use super::{commands, files, hardware, processes, syntax};
 use crate::import::put;
 
 #[derive(Default)]
@@ -28,41 +26,74 @@ impl Translation {
         self.losses.push(what.into());
     }
 
+    /// Has a warning fail the node, as NHC's line does. `word` is its code or its subject.
+    pub fn fail_on(&mut self, word: &str) {
+        self.set(&["drain", "fail_on"], vec![format!("host:{word}")]);
+        self.lose(format!(
+            "a user can cause this, so it fails the node only because drain.fail_on lists host:{word}"
+        ));
+    }
+
     pub fn lose_actions(&mut self, options: Option<String>) {
         self.losses
             .extend(options.map(|options| format!("gpuwarden repairs nothing ({options})")));
     }
 }
 
-const MOST_UNITS: usize = 250;
+const MOST_NAMES: usize = 250;
 
 pub const NOT_FATAL: &str = "with -0 it never fails a node, and here it would";
 
+/// The names of commands and processes. Lines that ask for the same thing share a name.
+#[derive(Default)]
+pub struct Names {
+    given: HashMap<(&'static str, String), String>,
+}
+
+impl Names {
+    /// `stem`, or `stem-2` and so on if that stands for something other than `thing` in the table.
+    pub fn of(&mut self, table: &'static str, stem: &str, thing: String) -> Result<String> {
+        let key = (table, thing);
+        if let Some(name) = self.given.get(&key) {
+            return Ok(name.clone());
+        }
+        let taken = self.given.iter().filter(|((own, _), _)| *own == table);
+        let taken = Vec::from_iter(taken.map(|(_, name)| name));
+        ensure!(
+            taken.len() < MOST_NAMES,
+            "{MOST_NAMES} {table} are the most"
+        );
+        let mut name = stem.to_owned();
+        for number in 2.. {
+            if !taken.contains(&&name) {
+                break;
+            }
+            name = format!("{stem}-{number}");
+        }
+        self.given.insert(key, name.clone());
+        Ok(name)
+    }
+}
+
 #[derive(Default)]
 pub struct Translator {
-    /// The names that command lines have been given.
-    commands: HashMap<Vec<String>, String>,
-    /// How many of them run a program of this name.
-    programs: HashMap<String, usize>,
-    units: HashSet<String>,
+    names: Names,
 }
 
 impl Translator {
     /// The error says why there is no translation.
     pub fn translate(&mut self, check: &str) -> Result<Translation> {
         let first = check.split_whitespace().next().unwrap_or_default();
-        ensure!(
-            first != "export" && !first.contains('='),
-            "NHC's variables have no effect here, and a command gets only those in its `env`"
-        );
-        let words = syntax::words(check)?;
-        let (name, args) = words.split_first().context("it has no check")?;
-        let arg = |at: usize| {
-            args.get(at)
-                .map(String::as_str)
-                .filter(|arg| !arg.is_empty())
+        if first == "export" || first.contains('=') {
+            return variable(check);
+        }
+        ensure!(!check.contains("PBS_SERVER_HOME"), OTHER_SCHEDULER);
+        let words = match first {
+            "check_ps_loadavg" => syntax::words(&hardware::without_arithmetic(check))?,
+            _ => syntax::words(check)?,
         };
-        let mut out = Translation::default();
+        let (name, args) = words.split_first().context("it has no check")?;
+        let (mut out, names) = (Translation::default(), &mut self.names);
         match &**name {
             "check_fs_mount" | "check_fs_mount_rw" | "check_fs_mount_ro" => {
                 files::mount(name, args, &mut out)?
@@ -73,19 +104,35 @@ impl Translator {
             "check_file_test" => files::test(args, &mut out)?,
             "check_file_stat" => files::stat(args, &mut out)?,
             "check_file_contents" => files::contents(args, &mut out)?,
-            "check_hw_physmem" => memory(arg(0), arg(2), &mut out)?,
-            "check_hw_cpuinfo" => {
-                let cpus = syntax::count(arg(2).or(arg(1)).context("sockets are not counted")?)?;
-                out.set(&["host", "min_cpus"], cpus as i64);
-                out.lose("only the threads are counted, and more of them pass");
+            "check_hw_physmem" => hardware::total("memory", args, &mut out)?,
+            "check_hw_swap" => hardware::total("swap", args, &mut out)?,
+            "check_hw_mem" => hardware::total("memory_and_swap", args, &mut out)?,
+            "check_hw_physmem_free" => hardware::free("memory", args, &mut out)?,
+            "check_hw_swap_free" => hardware::free("swap", args, &mut out)?,
+            "check_hw_mem_free" => hardware::free("memory_and_swap", args, &mut out)?,
+            "check_hw_cpuinfo" => hardware::cpus(args, &mut out)?,
+            "check_hw_eth" => hardware::ethernet(args, &mut out)?,
+            "check_hw_ib" => hardware::infiniband(args, &mut out)?,
+            "check_dmi_data_match" => hardware::dmi(args, &mut out)?,
+            "check_dmi_raw_data_match" => {
+                let pattern = hardware::dmi_pattern(args, false)?;
+                commands::add(vec!["dmidecode".into()], 0, vec![&pattern], names, &mut out)?;
             }
-            "check_hw_eth" => {
-                let path = format!("/sys/class/net/{}", device(arg(0))?);
-                out.set(&["host", "files", &path], Table::new());
+            "check_ps_loadavg" => hardware::load(args, &mut out)?,
+            "check_ps_service" => processes::service(args, names, &mut out)?,
+            "check_ps_daemon" => processes::listed(true, args, names, &mut out)?,
+            "check_ps_blacklist" => processes::listed(false, args, names, &mut out)?,
+            "check_ps_unauth_users" => {
+                processes::strays("without_job", "stray-process", args, &mut out)?
             }
-            "check_hw_ib" => infiniband(arg(0), arg(1), &mut out)?,
-            "check_ps_service" => self.service(args, &mut out)?,
-            "check_cmd_status" => self.command(args, &mut out)?,
+            "check_ps_userproc_lineage" => {
+                processes::strays("outside_job", "process-outside-job", args, &mut out)?
+            }
+            "check_cmd_status" => commands::command(args, "Crt", names, &mut out)?,
+            "check_cmd_output" => commands::command(args, "CMOemrt", names, &mut out)?,
+            "check_hw_mcelog" => out.lose(
+                "the kernel-log check reads machine checks, without mcelog's daemon or its limits",
+            ),
             "check_nv_healthmon"
             | "check_nvsmi_healthmon"
             | "check_gpu_count"
@@ -107,7 +154,11 @@ impl Translator {
             "check_nccl_allreduce_ib_loopback" => {
                 bail!("set bandwidth.loopback = true, for the profile's limit")
             }
-            "check_ps_daemon" => bail!("processes are not searched; list its unit in host.units"),
+            "check_hw_gm" => bail!("it is about Myrinet, which no GPU node has"),
+            "check_moab_sched" | "check_moab_rm" | "check_moab_torque" => bail!(OTHER_SCHEDULER),
+            "check_ps_cpu" | "check_ps_mem" | "check_ps_physmem" | "check_ps_time" => bail!(
+                "a job may use all that Slurm gave it, and host.strays finds the processes outside jobs"
+            ),
             "check_cmd_dmesg" => {
                 bail!("the kernel-log check knows hardware faults, and takes no patterns")
             }
@@ -115,118 +166,24 @@ impl Translator {
         }
         Ok(out)
     }
+}
 
-    fn service(&mut self, args: &[String], out: &mut Translation) -> Result<()> {
-        let options = Options::parse(args, "0SVcfkrsv", "Edemu")?;
-        ensure!(
-            options.among("skE").is_none(),
-            "it is about a service that must not run, and units can only be required"
-        );
-        ensure!(options.among("0").is_none(), NOT_FATAL);
-        let [name] = &options.rest[..] else {
-            bail!("it does not name one service");
-        };
-        // With -m, NHC uses the name only as a label, unless it also starts the service.
-        ensure!(
-            options.among("m").is_none() || options.among("Scr").is_some(),
-            "processes are not searched; list its unit in host.units"
-        );
-        ensure!(
-            self.units.len() < MOST_UNITS || self.units.contains(name),
-            "{MOST_UNITS} units are the most"
-        );
-        self.units.insert(name.clone());
-        out.set(&["host", "units"], vec![&**name]);
-        out.lose("systemd is asked about the unit, and no process is looked for");
-        out.lose_actions(options.among("Scre"));
-        Ok(())
-    }
-
-    fn command(&mut self, args: &[String], out: &mut Translation) -> Result<()> {
-        let options = Options::parse(args, "", "rt")?;
-        ensure!(
-            options.last("r").is_none_or(|code| code == "0"),
-            "a command passes only by exiting with 0"
-        );
-        let program = options.rest.first().context("it has no command")?;
-        let file = program.rsplit('/').next().unwrap_or_default();
-        let stem: String = file
-            .chars()
-            .take(50)
-            .map(|c| if c.is_ascii_alphanumeric() { c } else { '_' })
-            .collect();
-        let name = self
-            .commands
-            .entry(options.rest.clone())
-            .or_insert_with(|| {
-                let count = self.programs.entry(stem.clone()).or_default();
-                *count += 1;
-                if *count == 1 {
-                    stem
-                } else {
-                    format!("{stem}-{count}")
-                }
-            });
-        out.set(&["commands", name, "run"], options.rest.clone());
-        out.set(&["commands", name, "fail_codes"], vec![1, 2]);
-        out.lose("only exit codes 1 and 2 fail the node, and other codes or a timeout are errors");
-        if let Some(given) = options.last("t") {
-            let given = syntax::count(given)?;
-            let seconds = given.clamp(1, LONGEST_PASSIVE.0.as_secs());
-            out.set(&["commands", name, "timeout"], format!("{seconds}s"));
-            if seconds != given {
-                out.lose(format!("its timeout is {seconds} s"));
-            }
+/// A line that sets one of NHC's variables.
+fn variable(line: &str) -> Result<Translation> {
+    let words = syntax::words(line).unwrap_or_default();
+    let words = Vec::from_iter(words.iter().filter(|word| *word != "export"));
+    let setting = words.first().and_then(|word| word.split_once('='));
+    let mut out = Translation::default();
+    match setting.filter(|_| words.len() == 1) {
+        Some(("NHC_AUTH_USERS", users)) => {
+            let users = Vec::from_iter(users.split_whitespace());
+            out.set(&["host", "strays", "ignore_users"], users);
         }
-        Ok(())
+        Some(("MARK_OFFLINE", _)) => bail!("drain.dry_run says whether nodes are drained"),
+        Some(("TIMEOUT", _)) => bail!("each check has its own timeout, such as host.timeout"),
+        _ => {
+            bail!("NHC's variables have no effect here, and a command gets only those in its `env`")
+        }
     }
-}
-
-fn device(name: Option<&str>) -> Result<&str> {
-    let is_plain = |name: &&str| syntax::is_literal(name) && !name.contains('/');
-    name.filter(is_plain)
-        .context("it names no single device; list the ports in the profile's `networks`")
-}
-
-/// NHC adds its allowance to the node's memory before comparing, and a percentage refers to that
-/// memory. So the minimum is lowered to match.
-fn memory(least: Option<&str>, allowance: Option<&str>, out: &mut Translation) -> Result<()> {
-    let (least, allowance) = (
-        syntax::kibibytes(least.unwrap_or("0"))?,
-        allowance.unwrap_or("0"),
-    );
-    let kibibytes = match syntax::percent(allowance)? {
-        Some(share) => least * 100 / (100 + share),
-        None => least.saturating_sub(syntax::kibibytes(allowance)?),
-    };
-    ensure!(
-        kibibytes >= 1024,
-        "it has no minimum, and there is no maximum here"
-    );
-    out.set(
-        &["host", "min_memory"],
-        Size(kibibytes >> 10 << 20).written(),
-    );
-    out.lose("more memory than the maximum passes");
-    Ok(())
-}
-
-/// Checks the port's files in /sys. Using `networks` would need a profile, which also states the
-/// nodes' GPUs, and NHC's line says nothing of those.
-fn infiniband(rate: Option<&str>, port: Option<&str>, out: &mut Translation) -> Result<()> {
-    let port = device(port)?;
-    let (device, number) = port.split_once(':').unwrap_or((port, "1"));
-    let path = |file| format!("/sys/class/infiniband/{device}/ports/{number}/{file}");
-    out.set(&["host", "files", &path("state"), "contains"], "ACTIVE");
-    if let Some(rate) = rate {
-        ensure!(
-            rate.parse::<f64>().is_ok(),
-            "{rate:?} is not a rate in Gb/s"
-        );
-        out.set(
-            &["host", "files", &path("rate"), "contains"],
-            format!("{rate} Gb/sec"),
-        );
-    }
-    Ok(())
+    Ok(out)
 }

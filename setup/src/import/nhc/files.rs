@@ -31,10 +31,10 @@ pub fn mount(name: &str, args: &[String], out: &mut Translation) -> Result<()> {
         match options.values(letter)[..] {
             [] => {}
             [only] if syntax::is_literal(only) => drop(keys.insert(key.into(), only.into())),
-            _ => out.lose(format!("any {key} passes, as there are no patterns for it")),
+            ref all => drop(keys.insert(format!("{key}_matches"), patterns(all)?)),
         }
     }
-    let (writable, others): (Vec<&str>, Vec<&str>) =
+    let (writable, mut others): (Vec<&str>, Vec<&str>) =
         options.values("o").into_iter().partition(|pattern| {
             ["rw*", "*rw*", "rw,*", "/(^|,)rw($|,)/", "/(^|,)rw(,|$)/"].contains(pattern)
         });
@@ -42,11 +42,9 @@ pub fn mount(name: &str, args: &[String], out: &mut Translation) -> Result<()> {
         "read_only".into(),
         (!name.ends_with("_rw") && writable.is_empty()).into(),
     );
-    if name.ends_with("_ro") {
-        out.lose("a writable mount passes too");
-    }
+    others.extend(name.ends_with("_ro").then_some("ro"));
     if !others.is_empty() {
-        out.lose("mount options are not checked");
+        keys.insert("options".into(), patterns(&others)?);
     }
     out.lose_actions(options.among("rOeE"));
     let paths = [
@@ -59,6 +57,11 @@ pub fn mount(name: &str, args: &[String], out: &mut Translation) -> Result<()> {
         "a mount under /run/user exists only while that user is logged in"
     );
     set_each("mounts", &paths, &keys, out)
+}
+
+fn patterns(all: &[impl AsRef<str>]) -> Result<Value> {
+    let all = all.iter().map(|own| syntax::pattern(own.as_ref()));
+    Ok(all.collect::<Result<Vec<_>>>()?.into())
 }
 
 fn set_each(
@@ -137,22 +140,35 @@ pub fn test(args: &[String], out: &mut Translation) -> Result<()> {
         keys.insert("absent".into(), true.into());
         return set_each("files", &paths, &keys, out);
     }
-    let mut lost = Vec::new();
+    let (mut lost, mut bits, mut access) = (Vec::new(), 0, String::new());
     for flag in flags {
-        let kind = match flag {
-            "-d" => "directory",
-            "-f" => "file",
-            "-b" | "-c" => "device",
-            "-p" => "pipe",
-            "-S" => "socket",
-            "-e" | "-a" => continue,
-            "-r" | "-w" | "-x" | "-s" | "-k" | "-u" | "-g" | "-O" | "-G" | "-N" => {
-                lost.push(flag);
-                continue;
-            }
+        let mut set = |key: &str, value: Value| drop(keys.insert(key.into(), value));
+        match flag {
+            "-e" | "-a" => {}
+            "-d" => set("type", "directory".into()),
+            "-f" => set("type", "file".into()),
+            "-b" => set("type", "block-device".into()),
+            "-c" => set("type", "char-device".into()),
+            "-p" => set("type", "pipe".into()),
+            "-S" => set("type", "socket".into()),
+            "-h" | "-L" => set("link", true.into()),
+            "-s" => set("not_empty", true.into()),
+            // NHC runs as root.
+            "-O" => set("uid", 0.into()),
+            "-G" => set("gid", 0.into()),
+            "-r" | "-w" | "-x" => access += &flag[1..],
+            "-k" => bits |= 0o1000,
+            "-g" => bits |= 0o2000,
+            "-u" => bits |= 0o4000,
+            "-N" => lost.push(flag),
             _ => bail!("its test {flag} has no equivalent"),
-        };
-        keys.insert("type".into(), kind.into());
+        }
+    }
+    if !access.is_empty() {
+        keys.insert("access".into(), access.into());
+    }
+    if bits != 0 {
+        keys.insert("mode_includes".into(), format!("{bits:04o}").into());
     }
     if !lost.is_empty() {
         out.lose(format!(
@@ -166,54 +182,41 @@ pub fn test(args: &[String], out: &mut Translation) -> Result<()> {
 pub fn stat(args: &[String], out: &mut Translation) -> Result<()> {
     let options = Options::parse(args, "", "DGMNOTUdgmnotu")?;
     let mut keys = Table::new();
-    match options.last("m") {
-        Some(mode) if mode.starts_with('0') => drop(keys.insert("mode".into(), mode.into())),
-        Some(_) => {
-            out.lose("its mode is not tested, since NHC reads one without a leading 0 as decimal")
+    for (letter, key) in [("m", "mode"), ("M", "mode_includes")] {
+        match options.last(letter) {
+            Some(mode) if mode.starts_with('0') => drop(keys.insert(key.into(), mode.into())),
+            Some(_) => out
+                .lose("its mode is not tested, since NHC reads one without a leading 0 as decimal"),
+            None => {}
         }
-        None => {}
     }
-    let is_root = options.last("U") == Some("root");
-    if let Some(uid) = options.last("u").or(is_root.then_some("0")) {
-        keys.insert("uid".into(), (syntax::count(uid)? as i64).into());
+    for (letter, key) in [
+        ("u", "uid"),
+        ("g", "gid"),
+        ("U", "user"),
+        ("G", "group"),
+        ("t", "major"),
+        ("T", "minor"),
+        ("n", "max_age"),
+        ("o", "min_age"),
+    ] {
+        let value: Value = match (options.last(letter), letter) {
+            (None, _) => continue,
+            (Some(name), "U" | "G") => name.into(),
+            (Some(seconds), "n" | "o") => format!("{}s", syntax::count(seconds)?).into(),
+            (Some(number), _) => (syntax::count(number)? as i64).into(),
+        };
+        keys.insert(key.into(), value);
     }
-    let others = options.among(if is_root {
-        "DGMNOTdgnot"
-    } else {
-        "DGMNOTUdgnot"
-    });
+    let others = options.among("DNOd");
     out.losses
         .extend(others.map(|others| format!("{others} is not tested")));
     set_each("files", &options.rest, &keys, out)
 }
 
-/// Text that every line which matches must contain.
-fn plain_text(pattern: &str) -> Option<&str> {
-    let text = match syntax::regex(pattern) {
-        Some(regex) => {
-            let text = regex.trim_start_matches('^').trim_end_matches('$');
-            Some(text).filter(|text| !text.contains(|c| "\\.^$|?*+()[]{}".contains(c)))?
-        }
-        None if pattern.starts_with(['!', '{']) => return None,
-        None => Some(pattern.trim_matches('*'))
-            .filter(|text| !text.contains(['*', '?', '[', '(', '\\']))?,
-    };
-    Some(text).filter(|text| !text.is_empty())
-}
-
 pub fn contents(args: &[String], out: &mut Translation) -> Result<()> {
-    let (path, patterns) = args.split_first().context("it names no file")?;
-    let kept = patterns
-        .iter()
-        .enumerate()
-        .find_map(|(at, pattern)| Some((at, plain_text(pattern)?)));
-    let (at, text) = kept.context("only plain text can be searched for, and it must be there")?;
-    out.set(&["host", "files", path, "contains"], text);
-    if patterns[at] != format!("*{text}*") && patterns[at] != format!("/{text}/") {
-        out.lose(format!("{text:?} may stand anywhere in a line"));
-    }
-    if patterns.len() > 1 {
-        out.lose(format!("only {} is searched for", patterns[at]));
-    }
+    let (path, wanted) = args.split_first().context("it names no file")?;
+    ensure!(!wanted.is_empty(), "it has no pattern");
+    out.set(&["host", "files", path, "matches"], patterns(wanted)?);
     Ok(())
 }

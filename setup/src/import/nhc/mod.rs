@@ -4,8 +4,11 @@
 //! nodes are grouped by the lines that match them, and no node is in two sections.
 
 mod checks;
+mod commands;
 mod files;
+mod hardware;
 mod merge;
+mod processes;
 mod syntax;
 mod targets;
 
@@ -138,6 +141,7 @@ fn sections(
     }
     alike
         .into_values()
+        .filter(|(keys, _)| !keys.is_empty())
         .map(|(keys, names)| (hostlist::fold(names), keys))
         .collect()
 }

@@ -103,6 +103,39 @@ impl Options {
     }
 }
 
+/// An argument by its position. NHC takes an empty one for none.
+pub fn given(args: &[String], at: usize) -> Option<&str> {
+    args.get(at)
+        .map(String::as_str)
+        .filter(|arg| !arg.is_empty())
+}
+
+/// One of NHC's match strings, if it means the same as a pattern of ours.
+pub fn pattern(text: &str) -> Result<&str> {
+    let body = text.strip_prefix('!').unwrap_or(text);
+    let is_bashs = match regex(body) {
+        Some(regex) => {
+            // Between brackets, bash takes a backslash and a doubled operator for themselves.
+            let mut sets = regex
+                .split('[')
+                .skip(1)
+                .flat_map(|rest| rest.split(']').next());
+            let differs = |set: &str| ["\\", "&&", "--", "~~"].iter().any(|own| set.contains(own));
+            let marks = ["\\d", "\\D", "\\t", "\\n", "(?"];
+            marks.iter().any(|mark| regex.contains(mark)) || sets.any(differs)
+        }
+        None => {
+            let is_range = body.starts_with('{') && body.ends_with('}');
+            is_range
+                || ["?(", "*(", "+(", "@(", "!("]
+                    .iter()
+                    .any(|mark| body.contains(mark))
+        }
+    };
+    ensure!(!is_bashs, "{text} means something else to bash or NHC");
+    Ok(text)
+}
+
 /// What stands between the slashes of a regular expression.
 pub fn regex(pattern: &str) -> Option<&str> {
     pattern.strip_prefix('/')?.strip_suffix('/')
