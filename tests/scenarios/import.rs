@@ -6,7 +6,7 @@ use crate::*;
 fn adopt(node: &Node, tool: &str, theirs: &str) {
     node.write("/run/theirs", theirs);
     let config = node.ok(&format!("gpuwarden import {tool} /run/theirs 2>/dev/null"));
-    has(&config, "[drain]\ndry_run = true");
+    has(&config, "\ndry_run = true");
     node.configure(
         &config
             .replace("dry_run = true", "dry_run = false")

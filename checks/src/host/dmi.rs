@@ -33,7 +33,7 @@ pub fn parse(dmidecode: &str) -> Vec<Record> {
             });
             headings.clear();
         } else if let Some(record) = records.last_mut() {
-            let text = line.trim_start_matches('\t');
+            let text = line.trim_start_matches(['\t', ' ']);
             let depth = line.len() - text.len();
             headings.truncate(depth);
             match depth {

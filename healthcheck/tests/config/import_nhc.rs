@@ -269,7 +269,7 @@ fn arguments_are_read_as_nhc_reads_them() {
             "min_cpus = 144\nmax_cpus = 144",
         ),
         (
-            "check_dmi_data_match -n -h 0x0100 Serial Number: 0",
+            "check_dmi_data_match -n -h 256 Serial Number: 0",
             "dmi.0x0100 = ['!Serial Number: 0']",
         ),
         (

@@ -136,6 +136,9 @@ impl Draft {
             text += "# Remove drain.dry_run once `gpuwarden check` passes on the healthy nodes.\n";
             put(&mut self.table, &["drain", "dry_run"], true.into());
         }
+        if (self.table.get("drain")).is_some_and(|keys| keys.get("fail_on").is_some()) {
+            text += "# drain.fail_on replaces any such list in an earlier file, so join the two.\n";
+        }
         text += &format!("\n{}", toml::to_string(&self.table)?);
         ensure!(
             text.len() as u64 <= LARGEST_FILE,

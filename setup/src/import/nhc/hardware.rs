@@ -1,6 +1,6 @@
 //! NHC's checks of memory, CPUs, load, devices and DMI data.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use gpuwarden_checks::host::dmi;
 use gpuwarden_policy::units::Size;
 use toml::Table;
@@ -144,13 +144,21 @@ pub fn infiniband(args: &[String], out: &mut Translation) -> Result<()> {
 
 pub fn dmi(args: &[String], out: &mut Translation) -> Result<()> {
     let options = Options::parse(args, "!n", "ht")?;
-    let key = match (options.last("h"), options.last("t")) {
-        (Some(handles), _) if handles.contains(' ') => bail!("it names several handles"),
-        (handle, kind) => handle.or(kind).unwrap_or(dmi::ANY),
-    };
+    let handle = options.last("h").map(handle).transpose()?;
+    let key = handle.as_deref().or(options.last("t")).unwrap_or(dmi::ANY);
     let pattern = dmi_pattern(&options.rest, options.among("!n").is_some())?;
     out.set(&["host", "dmi", key], vec![pattern]);
     Ok(())
+}
+
+/// NHC reads a handle as a number, and dmidecode prints four hexadecimal digits.
+fn handle(text: &str) -> Result<String> {
+    let number = match text.to_lowercase().strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => syntax::count(text).ok(),
+    };
+    let number = number.with_context(|| format!("{text:?} is not one handle"))?;
+    Ok(format!("0x{number:04X}"))
 }
 
 /// The words that are left make one pattern, which a lone `!` before them negates.

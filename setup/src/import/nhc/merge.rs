@@ -9,8 +9,8 @@ use crate::import::{Draft, Fate};
 
 /// Merges one line's keys into `table`. `general` has the keys for all nodes, which `table` overrides.
 pub fn add(table: &mut Table, demand: &Demand, general: Option<&Table>, draft: &mut Draft) {
-    let mut earlier = [Some(&*table), general].into_iter().flatten();
-    if let Some(key) = earlier.find_map(|earlier| contradiction(earlier, &demand.keys)) {
+    let clash = |earlier| contradiction(earlier, &demand.keys);
+    if let Some(key) = clash(table).or(general.and_then(clash)) {
         let why =
             format!("another line for the same nodes sets {key}, and no node could pass both");
         return draft.note(Fate::NotImported, &demand.subject, &why);
