@@ -16,6 +16,7 @@ use gpuwarden_host::record::Locked;
 use gpuwarden_host::{config, lease, limits, lock, log, node, notify, record, trust};
 use gpuwarden_policy::config::Config;
 use gpuwarden_policy::finding::{Finding, Verdict};
+use gpuwarden_policy::machine::Catalog;
 use gpuwarden_policy::record::Decision;
 use gpuwarden_policy::summary;
 
@@ -25,7 +26,7 @@ const DEADLINE: Duration = Duration::from_secs(50);
 
 /// Checks a node's GPUs, kernel log, network and host, benchmarks it when that is due and it is
 /// idle, drains it if it fails, and repairs it where that is allowed. slurmd runs it as HealthCheckProgram, and it reports to syslog.
-#[derive(Parser)]
+#[derive(Default, Parser)]
 #[command(name = "gpuwarden-healthcheck", version)]
 struct Args {
     /// Do whatever is due before returning
@@ -48,7 +49,12 @@ pub fn main() -> ExitCode {
     if let Some(code) = gpuwarden_host::child::serve(crate::cli::services::ALL) {
         return code;
     }
-    let outcome = match Args::try_parse() {
+    // slurmd gives no arguments, so its runs need not build the parser.
+    let args = match std::env::args_os().len() {
+        1 => Ok(Args::default()),
+        _ => Args::try_parse(),
+    };
+    let outcome = match args {
         Ok(args) => run(&args),
         Err(usage) => return crate::cli::exit_for(&usage),
     };
@@ -87,6 +93,8 @@ fn run(args: &Args) -> Result<Verdict> {
 /// The passive checks' findings, and whether there is more to do.
 fn quick_part() -> Result<(Vec<Finding>, bool)> {
     let (deadline, node) = (Instant::now() + DEADLINE, node::name());
+    // Every run needs the built-in profiles in the end, so another CPU parses them meanwhile.
+    _ = std::thread::Builder::new().spawn(|| Catalog::built_in().all().len());
     let config = config::load(None, &node, SECTIONS)?;
     let checker = Checker::new(&config, &node).finish_by(deadline);
     let Some(locked) = Locked::try_take()? else {

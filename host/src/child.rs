@@ -118,12 +118,14 @@ pub fn answer_each<Q: DeserializeOwned, A: Serialize>(
         main.unpark();
         outcome
     };
-    // A thread costs more than most answers, so another starts only if these take long or hang.
+    // A thread costs more than most answers. So a second starts only if the first has much to do,
+    // and more only if these take long or hang.
     std::thread::scope(|scope| {
         let mut threads = Vec::new();
         while next.load(Ordering::Relaxed) < args.len() {
             threads.push(scope.spawn(work));
-            std::thread::park_timeout(Duration::from_millis(5));
+            let pause = if threads.len() == 1 { 200 } else { 5000 };
+            std::thread::park_timeout(Duration::from_micros(pause));
         }
         threads.into_iter().try_for_each(result_of)
     })

@@ -41,9 +41,10 @@ fn an_imported_nhc_conf_passes_a_healthy_node_and_drains_a_broken_one() {
     assert_eq!(troubles(node, "check --passive --apply"), [""; 0]);
     assert_eq!(node.drain_reason(), None);
     node.sh_as("bob", "exec -a yes sleep infinity &");
+    gpuwarden_tests::lab::wait_for("its start", || node.sh("pgrep -f ^yes").code == 0);
     assert_eq!(
         troubles(node, "check --passive"),
-        ["fail forbidden-process yes", "warn stray-process uid 4002"]
+        ["warn stray-process uid 4002", "fail forbidden-process yes"]
     );
     node.ok("pkill -u bob; while pgrep -u bob -r S; do sleep 0.1; done");
     node.ok("mount -o remount,ro /opt/data");

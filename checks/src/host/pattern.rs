@@ -17,7 +17,8 @@ pub struct Pattern {
 
 #[derive(Clone, Debug)]
 enum Matcher {
-    Wildcards(glob::Pattern),
+    /// With its longest plain text, which rules out most lines of a large file far more quickly.
+    Wildcards(glob::Pattern, String),
     Regex(Regex),
 }
 
@@ -52,7 +53,15 @@ fn regular(regex: &str) -> Option<Matcher> {
 /// Respells a shell's pattern for the glob crate, which has no `\` or `[^`, and its own idea of `**`.
 fn wildcards(pattern: &str) -> Option<Matcher> {
     let (mut spelt, mut chars) = (String::new(), pattern.chars().peekable());
+    let (mut plain, mut longest) = (String::new(), String::new());
     while let Some(c) = chars.next() {
+        match "\\*?[".contains(c) {
+            true => plain.clear(),
+            false => plain.push(c),
+        }
+        if plain.len() > longest.len() {
+            longest.clone_from(&plain);
+        }
         match c {
             '\\' => spelt += &glob::Pattern::escape(&chars.next()?.to_string()),
             '*' if spelt.ends_with('*') => {}
@@ -70,7 +79,10 @@ fn wildcards(pattern: &str) -> Option<Matcher> {
             _ => spelt.push(c),
         }
     }
-    glob::Pattern::new(&spelt).ok().map(Matcher::Wildcards)
+    Some(Matcher::Wildcards(
+        glob::Pattern::new(&spelt).ok()?,
+        longest,
+    ))
 }
 
 impl From<Pattern> for String {
@@ -95,7 +107,7 @@ impl Pattern {
     /// Whether the text matches, leaving any `!` aside.
     pub fn finds(&self, text: &str) -> bool {
         match &self.matcher {
-            Matcher::Wildcards(pattern) => pattern.matches(text),
+            Matcher::Wildcards(pattern, plain) => text.contains(plain) && pattern.matches(text),
             Matcher::Regex(regex) => regex.is_match(text.as_bytes()),
         }
     }

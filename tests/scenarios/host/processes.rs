@@ -85,9 +85,9 @@ fn users_processes_only_warn_and_a_jobs_own_need_no_call_to_the_controller() {
     assert_eq!(
         troubles(node, "check"),
         [
-            "warn forbidden-process miner",
             "warn process-outside-job uid 4001",
-            "warn stray-process uid 4002"
+            "warn stray-process uid 4002",
+            "warn forbidden-process miner"
         ]
     );
     assert_eq!(node.health_check().code, 1);

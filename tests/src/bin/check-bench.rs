@@ -43,6 +43,8 @@ fn configure(node: &Node, nhc: Option<&str>) {
     let left_out = node.ok("grep -v -e ^changed -e export /run/notes || true");
     assert_eq!(left_out, "", "every check must be imported");
     node.configure(&format!("checks = ['host']\n{imported}"));
+    // What the kernel log left in the state would be read in every run.
+    node.ok("rm -f /run/gpuwarden-public/watch.json");
     // NHC finds the interface in /proc, and the node's /sys is simulated.
     node.write("/sys/class/net/lo/operstate", "unknown\n");
     node.ok("tail -f /dev/null &");

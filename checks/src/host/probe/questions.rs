@@ -35,7 +35,10 @@ enum Reply {
 }
 
 fn questions(settings: &Settings) -> Vec<Question> {
-    let mut all = Vec::from_iter(settings.questions().into_iter().map(Question::Path));
+    // The search for strays looks at every process, so it goes first and overlaps with the rest.
+    let strays = &settings.strays;
+    let mut all = Vec::from_iter(strays.is_wanted().then(|| Question::Strays(strays.clone())));
+    all.extend(settings.questions().into_iter().map(Question::Path));
     for (table, query) in [
         (&settings.ethernet, DeviceQuery::Ethernet as fn(_) -> _),
         (&settings.infiniband, DeviceQuery::Infiniband),
@@ -50,8 +53,6 @@ fn questions(settings: &Settings) -> Vec<Question> {
         let listed = table.iter().filter(|(_, rule)| !rule.skip);
         all.extend(listed.map(|(name, rule)| question(name.clone(), rule.clone())));
     }
-    let strays = &settings.strays;
-    all.extend(strays.is_wanted().then(|| Question::Strays(strays.clone())));
     all
 }
 

@@ -3,9 +3,10 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 use gpuwarden_host::{child, node};
+use rustix::fs::{AtFlags, statat};
 
 use crate::host::first_user_id;
 
@@ -95,8 +96,13 @@ impl Process {
     }
 
     pub fn uid(&self) -> Option<u32> {
-        let owner = || Some(fs::metadata(format!("/proc/{}", self.pid)).ok()?.uid());
-        *self.uid.get_or_init(owner)
+        // This is asked of every process, so the way to /proc is walked only once.
+        static PROC: LazyLock<io::Result<File>> = LazyLock::new(|| File::open("/proc"));
+        let folder = || match &*PROC {
+            Ok(proc) => statat(proc, self.pid.to_string(), AtFlags::empty()),
+            Err(_) => rustix::fs::stat(format!("/proc/{}", self.pid)),
+        };
+        *self.uid.get_or_init(|| Some(folder().ok()?.st_uid))
     }
 
     /// The kernel keeps 15 bytes of it.

@@ -161,6 +161,13 @@ proptest! {
     }
 
     #[test]
+    fn wildcards_find_what_the_same_expression_finds(parts in vec(prop::sample::select(&["a", "b", "*", "?", "[ab]", "[^a]"][..]), 0..6), line in "[abc]{0,6}") {
+        let written = parts.concat();
+        let regex = format!("^{}$", written.replace('?', ".").replace('*', ".*"));
+        prop_assert_eq!(pattern(&written).finds(&line), regex::Regex::new(&regex).unwrap().is_match(&line));
+    }
+
+    #[test]
     fn escaped_text_matches_itself_alone(text in "[a*?!^/é\\[\\]\\\\-]{1,8}") {
         let escaped = pattern(&String::from_iter(text.chars().flat_map(|c| ['\\', c])));
         prop_assert!(escaped.finds(&text) && !escaped.finds(&(text + "a")));
