@@ -33,18 +33,9 @@ fn time_in_turn(rounds: usize, lines: &[String]) {
         random.shuffle(&mut order);
         for at in &order {
             let (line, samples) = (&lines[*at], &mut samples[*at]);
-            let words: Vec<&str> = line.split_whitespace().collect();
-            let program = words.iter().position(|word| word.starts_with('/')).unwrap();
-            let mut command = Command::new(words[program]);
-            command
-                .args(&words[program + 1..])
-                .env_clear()
-                .stdout(Stdio::null());
-            command.envs(
-                words[..program]
-                    .iter()
-                    .filter_map(|word| word.split_once('=')),
-            );
+            let (preparation, timed) = line.rsplit_once(" && ").unwrap_or(("", line));
+            assert!(preparation.is_empty() || command(preparation).status().unwrap().success());
+            let mut command = command(timed);
             let start = Instant::now();
             assert!(command.status().unwrap().success(), "{line}");
             samples.push(start.elapsed());
@@ -56,7 +47,23 @@ fn time_in_turn(rounds: usize, lines: &[String]) {
     }
 }
 
-/// Median milliseconds for each command line.
+/// `line` has variables, then a program's path and its arguments.
+fn command(line: &str) -> Command {
+    let words: Vec<&str> = line.split_whitespace().collect();
+    let program = words.iter().position(|word| word.starts_with('/')).unwrap();
+    let variables = words[..program]
+        .iter()
+        .filter_map(|word| word.split_once('='));
+    let mut command = Command::new(words[program]);
+    command
+        .args(&words[program + 1..])
+        .env_clear()
+        .envs(variables)
+        .stdout(Stdio::null());
+    command
+}
+
+/// Median milliseconds for each command line. In `FIRST && SECOND`, only the second is timed.
 pub fn medians(machine: &Machine, rounds: usize, lines: &[String]) -> Vec<f64> {
     let output = machine.ok(&format!("./timer {rounds} '{}'", lines.join("' '")));
     output

@@ -192,6 +192,7 @@ fn engine(gpus: &Gpus, doubts: &mut Vec<Finding>) -> Option<String> {
         Check::Gpu,
         Check::KernelLog,
         Check::Network,
+        Check::Hardware,
         Check::Host,
         Check::Command,
     ];

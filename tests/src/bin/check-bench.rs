@@ -113,10 +113,10 @@ fn kernel_log(node: &Node) {
         };
         node.write("/dev/kmsg", (0..records).map(record).collect::<String>());
         let forget = "/usr/bin/rm -f /run/gpuwarden-public/watch.json";
-        let times = medians(node, 50, &[forget, OURS, OURS].map(str::to_owned));
+        let times = medians(node, 50, &[format!("{forget} && {OURS}"), OURS.to_owned()]);
         println!(
             "  {records:6} records {:35.1} ms {:10.1} ms",
-            times[1], times[2]
+            times[0], times[1]
         );
     }
 }
