@@ -94,7 +94,9 @@ impl<'a> Checker<'a> {
             memory.restart_counts();
         }
         let ledger = lease::ledger().ok().flatten();
+        let open_faults = Vec::from_iter(state.record.open_faults().map(|it| it.finding.clone()));
         let inputs = Inputs {
+            open_faults: &open_faults,
             config: self.config,
             slurm: &self.slurm,
             now: node::now(),

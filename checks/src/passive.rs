@@ -5,6 +5,7 @@ use gpuwarden_host::inventory::Inventory;
 use gpuwarden_host::slurm::Slurm;
 use gpuwarden_host::{child, node};
 use gpuwarden_policy::config::Config;
+use gpuwarden_policy::finding::Finding;
 use gpuwarden_policy::lease::{Changes, Ledger};
 use gpuwarden_policy::machine::{Hardware, Machine};
 use gpuwarden_policy::units::Span;
@@ -19,6 +20,8 @@ pub struct Inputs<'a> {
     /// The most GPUs and adapters that this node has been seen to have.
     pub remembered: &'a Hardware,
     pub ledger: Option<&'a Ledger>,
+    /// The record's open faults. A reboot clears what a check remembers, which must not cure them.
+    pub open_faults: &'a [Finding],
 }
 
 impl Inputs<'_> {

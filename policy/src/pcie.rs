@@ -5,12 +5,26 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::finding::{Advice, Finding, Remedy, Verdict};
 
 /// The most lanes that each link has had, by [`Link::key`].
 pub type Widths = BTreeMap<String, u32>;
+
+pub const CODE: &str = "pcie-width";
+
+const LANES: [u32; 7] = [1, 2, 4, 8, 12, 16, 32];
+
+/// Reads a `pcie_width` key.
+pub fn lanes<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u32>, D::Error> {
+    match u32::deserialize(input)? {
+        lanes if LANES.contains(&lanes) => Ok(Some(lanes)),
+        lanes => Err(de::Error::custom(format!(
+            "a PCIe link has 1, 2, 4, 8, 12, 16 or 32 lanes, not {lanes}"
+        ))),
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Link {
@@ -32,7 +46,7 @@ impl Link {
     pub fn is_valid(&self) -> bool {
         [self.width, self.capable]
             .iter()
-            .all(|lanes| [1, 2, 4, 8, 12, 16, 32].contains(lanes))
+            .all(|lanes| LANES.contains(lanes))
     }
 }
 
@@ -106,8 +120,9 @@ pub fn narrowest<'a>(
 }
 
 impl Narrow<'_> {
-    /// `key` names the config key that states the width.
-    pub fn finding(&self, check: &str, verdict: Verdict, key: &str) -> Finding {
+    /// `device` is the subject of a failure. A warning may last for good, so it gets a subject of its
+    /// own, and does not keep the device's other faults from counting as passed.
+    pub fn finding(&self, check: &str, verdict: Verdict, device: &str) -> Finding {
         let (width, wanted) = (self.link.width, self.wanted);
         let why = match self.basis {
             Basis::Config => format!("expected x{wanted}"),
@@ -118,12 +133,22 @@ impl Narrow<'_> {
             true => format!("has PCIe x{width} at bridge {}, {why}", self.link.address),
             false => format!("has PCIe x{width}, {why}"),
         };
+        let accept = match self.basis {
+            Basis::Past => "run `gpuwarden machines --forget`".to_owned(),
+            _ => format!("set {check}.pcie_width = {width} for this node"),
+        };
         let advice = format!(
             "See LnkSta in `lspci -vv -s {}`, and power-cycle the node. If the link stays narrow, have \
-             the card, its riser and its cables reseated. If x{width} is right, set {key} = {width}.",
+             the card, its riser and its cables reseated. If x{width} is right, {accept}.",
             self.link.address
         );
-        Finding::new(check, verdict, "pcie-width", message)
-            .diagnose(Advice::hardware(Remedy::Reboot, &advice))
+        let subject = match verdict {
+            Verdict::Fail => device.to_owned(),
+            _ => format!("the slot of {device}"),
+        };
+        let advice = Advice::hardware(Remedy::Reboot, &advice);
+        Finding::new(check, verdict, CODE, message)
+            .diagnose(advice)
+            .about(subject)
     }
 }

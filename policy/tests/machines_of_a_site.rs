@@ -107,6 +107,17 @@ fn other_gpu_models_drop_the_inherited_pcie_width() {
 }
 
 #[test]
+fn a_sites_own_profile_keeps_a_name_that_is_now_built_in() {
+    assert!(machine("gb200-nvl72", "gpus = 4").limits.is_empty());
+    assert_eq!(
+        figures(&machine("gb200-nvl72", "description = 'ours'")),
+        [610.0]
+    );
+    let own = catalog("[machines.lab]\ngpus = 8\naliases = ['HGX-B200-8']").unwrap();
+    assert_eq!(own.find("hgx-b200-8").unwrap().name, "lab");
+}
+
+#[test]
 fn turning_nvls_off_puts_the_limit_for_nvls_out_of_use() {
     assert_eq!(
         figures_in_use(&machine("hgx-h100-8", "env.NCCL_NVLS_ENABLE = 0")),

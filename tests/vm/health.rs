@@ -96,11 +96,11 @@ fn a_soft_roce_port_and_a_bond_count_once_they_are_listed() {
         let degraded = node.sh("gpuwarden check network").out;
         has(
             &degraded,
-            "fail   rail0 (rxe0) has its bond member wire2 down",
+            "fail   rail0 (rxe0) has the bond member wire2 down",
         );
         has(
             &degraded,
-            "fail   data (bond7) has its bond member wire2 down",
+            "fail   data (bond7) has the bond member wire2 down",
         );
         assert!(!degraded.contains("GID"), "{degraded}");
 

@@ -81,6 +81,7 @@ pub struct Context<'a> {
     /// The model of each GPU, from when the node had the most GPUs.
     pub remembered: &'a [String],
     pub pcie_past: &'a Widths,
+    pub open_faults: &'a [Finding],
     pub leases: &'a [Lease],
     /// Seconds since 1970.
     pub now: u64,

@@ -2,13 +2,13 @@
 
 use gpuwarden_policy::finding::{Finding, Verdict};
 use gpuwarden_policy::machine::Machine;
-use gpuwarden_policy::pcie::{Basis, Link, Path, narrowest};
+use gpuwarden_policy::pcie::{Basis, CODE, Link, Path, narrowest};
 
 use super::{CHECK, Context, Gpu, Memory};
 
 pub(super) fn judge(gpus: &[Gpu], context: Context, memory: &mut Memory) -> Vec<Finding> {
     let path = |gpu: &Gpu| Path {
-        own: own_link(gpu, memory),
+        own: own_link(gpu, context, memory),
         bridges: gpu.bridges.clone(),
     };
     let paths: Vec<Path> = gpus.iter().map(path).collect();
@@ -32,26 +32,29 @@ pub(super) fn judge(gpus: &[Gpu], context: Context, memory: &mut Memory) -> Vec<
         } else {
             Verdict::Warn
         };
-        Some(
-            narrow
-                .finding(CHECK, verdict, "gpu.pcie_width")
-                .about(gpu.title()),
-        )
+        Some(narrow.finding(CHECK, verdict, &gpu.title()))
     };
     gpus.iter().zip(&paths).filter_map(one).collect()
 }
 
 /// An idle card may switch lanes off, and then lowers its generation too. Its width is then that
-/// of the last reading at the full generation.
-fn own_link(gpu: &Gpu, memory: &mut Memory) -> Option<Link> {
+/// of the last reading at the full generation. With no such reading, only a card that has failed
+/// is judged, as it is: a drained node is idle, and must not pass for that reason.
+fn own_link(gpu: &Gpu, context: Context, memory: &mut Memory) -> Option<Link> {
     let (pcie, uuid) = (gpu.pcie?, gpu.uuid.as_ref()?);
     if gpu.is_on_baseboard() || pcie.generation >= pcie.max_generation {
         memory.awake_widths.insert(uuid.clone(), pcie.width);
     }
+    let is_its = |fault: &Finding| fault.code == CODE && fault.subject == gpu.title();
+    let as_it_is = context
+        .open_faults
+        .iter()
+        .any(is_its)
+        .then_some(&pcie.width);
     let link = Link {
         address: gpu.pci_address.clone()?,
         model: gpu.model.clone()?,
-        width: pcie.width.max(*memory.awake_widths.get(uuid)?),
+        width: pcie.width.max(*memory.awake_widths.get(uuid).or(as_it_is)?),
         capable: pcie.max_width,
     };
     link.is_valid().then_some(link)

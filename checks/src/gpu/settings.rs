@@ -21,6 +21,7 @@ pub struct Settings {
     /// How many links each GPU must have up.
     pub nvlinks: Option<usize>,
     /// How many lanes each GPU's PCIe link must have. It overrides the profile.
+    #[serde(deserialize_with = "gpuwarden_policy::pcie::lanes")]
     pub pcie_width: Option<u32>,
     /// The power limit that the site has chosen.
     pub power_limit_watts: Option<u32>,

@@ -44,6 +44,17 @@ pub fn examine(sys: &Path) -> Examined {
     examined
 }
 
+/// After a reboot, an array that has failed comes up as one that was not started.
+pub fn keep_failed(found: Finding, known: &[Finding]) -> Finding {
+    let has_failed =
+        |fault: &&Finding| fault.code == "raid-failed" && fault.subject == found.subject;
+    let fault = known
+        .iter()
+        .find(has_failed)
+        .filter(|_| found.code == "raid-inactive");
+    fault.cloned().unwrap_or(found)
+}
+
 fn judge(state: &str, read: impl Fn(&str) -> String) -> Option<Finding> {
     if state == "inactive" {
         // The container of a firmware's RAID is always inactive. Its arrays are "external:/md127/0".

@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::{Examined, Settings, finding};
 use crate::counters::Counters;
 
+pub const UNCORRECTED_CODE: &str = "memory-uncorrected";
+
 const UNCORRECTED: Advice = Advice::hardware(
     Remedy::None,
     "It may be in memory that nothing used. Read the BMC's event log, and have the DIMM replaced if it recurs.",
@@ -126,7 +128,7 @@ pub fn judge(
                 _ => (Verdict::Fail, RECURRING),
             };
             let message = format!("has {}", counted(dimm.uncorrected, "uncorrected error"));
-            troubles.push(finding(verdict, "memory-uncorrected", message).diagnose(advice));
+            troubles.push(finding(verdict, UNCORRECTED_CODE, message).diagnose(advice));
         }
         if growth.last_hour > settings.max_corrected_per_hour {
             let errors = counted(growth.last_hour, "corrected error");

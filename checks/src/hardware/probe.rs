@@ -44,13 +44,18 @@ pub fn check(
     for (noun, count, mut examined) in kinds {
         examined.troubles.retain(|it| !settings.ignores(it));
         sound.extend((count > 0 && examined.troubles.is_empty()).then(|| counted(count, noun)));
-        findings.extend(examined.troubles);
+        findings.extend(
+            examined
+                .troubles
+                .into_iter()
+                .map(|it| arrays::keep_failed(it, known)),
+        );
         parts.extend(examined.parts);
     }
     for fault in known.iter().filter(|it| Source::of(it).is_none()) {
         if findings.iter().all(|new| new.subject != fault.subject) {
-            let is_sound = parts.contains(&fault.subject) || settings.ignores(fault);
-            findings.push(follow_up(is_sound).about(&fault.subject));
+            let is_there = parts.contains(&fault.subject);
+            findings.push(follow_up(fault, is_there, settings).about(&fault.subject));
         }
     }
     if !sound.is_empty() {
@@ -65,12 +70,20 @@ fn whole(noun: &str, examined: Examined) -> (&str, usize, Examined) {
     (noun, examined.parts.len(), examined)
 }
 
-fn follow_up(is_sound: bool) -> Finding {
-    if is_sound {
+/// The answer for a known fault whose part shows no trouble.
+fn follow_up(fault: &Finding, is_there: bool, settings: &Settings) -> Finding {
+    let was_count = fault.code == dimms::UNCORRECTED_CODE;
+    if settings.ignores(fault) || (is_there && !was_count) {
         return finding(Verdict::Pass, "recovered", "shows no fault now");
     }
-    let message = "had a fault, and is no longer there";
-    finding(Verdict::Warn, "part-gone", message).diagnose(Advice::unknown(
+    let (code, message) = match is_there {
+        true => (
+            dimms::UNCORRECTED_CODE,
+            "had uncorrected errors before its count was cleared",
+        ),
+        false => ("part-gone", "had a fault, and is no longer there"),
+    };
+    finding(Verdict::Warn, code, message).diagnose(Advice::unknown(
         Remedy::None,
         "If it was replaced or taken out on purpose, run `gpuwarden undrain`.",
     ))

@@ -3,7 +3,7 @@
 use gpuwarden_policy::finding::{Check, Finding, Verdict};
 use gpuwarden_policy::pcie::{Basis, Path, Widths, narrowest};
 
-use super::{Expected, Memory, Port, Reading, Settings, gid, port};
+use super::{Expected, Memory, Port, Reading, Settings, bond, gid, port};
 
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
@@ -11,8 +11,25 @@ pub struct Context<'a> {
     /// The index of the GID that jobs use, if they name one.
     pub gid_index: Option<u32>,
     pub pcie_past: &'a Widths,
+    pub open_faults: &'a [Finding],
     /// Seconds since 1970.
     pub now: u64,
+}
+
+impl Context<'_> {
+    fn has_failed(&self, port: &Expected, codes: &[&str]) -> bool {
+        let is_its =
+            |fault: &Finding| fault.subject == port.subject && codes.contains(&&*fault.code);
+        self.open_faults.iter().any(is_its)
+    }
+}
+
+/// A warning may last for good, so it is about a part of the port, and the port can still pass.
+fn about(finding: Finding, part: &str, port: &Expected) -> Finding {
+    match finding.verdict {
+        Verdict::Fail => finding.about(&port.subject),
+        _ => finding.about(format!("the {part} of {}", port.subject)),
+    }
 }
 
 pub fn judge_all(
@@ -32,13 +49,11 @@ pub fn judge_all(
     for (expected, reading) in ports {
         let mut own = port::judge(expected, reading, context.settings, memory, context.now);
         if let Some((_, port)) = up.iter().find(|(other, _)| *other == expected) {
-            let more = [
-                width(expected, port, &up, context),
-                gids(expected, port, &up, context, memory),
-            ];
-            for finding in more.into_iter().flatten() {
+            own.extend(width(expected, port, &up, context));
+            own.extend(gids(expected, port, &up, context, memory));
+            own.extend(members(expected, port, context, memory));
+            if Verdict::of(&own) == Verdict::Fail {
                 own.retain(|finding| finding.verdict != Verdict::Pass);
-                own.push(finding.about(&expected.subject));
             }
         }
         findings.extend(own);
@@ -68,7 +83,7 @@ fn width(
         Basis::Config | Basis::Past => expected.failure(),
         Basis::Siblings => Verdict::Warn,
     };
-    Some(narrow.finding(Check::Network.name(), verdict, "network.pcie_width"))
+    Some(narrow.finding(Check::Network.name(), verdict, &expected.subject))
 }
 
 fn gids(
@@ -84,7 +99,8 @@ fn gids(
         memory.right_gids.insert(key);
         return None;
     }
-    let was_right = memory.right_gids.contains(&key);
+    let was_right = memory.right_gids.contains(&key)
+        || context.has_failed(expected, &[gid::MISSING, gid::WRONG]);
     let mut siblings = up.iter().filter(|(other, _)| other.required);
     let is_proved = was_right
         || siblings.any(|(_, port)| {
@@ -92,6 +108,19 @@ fn gids(
                 .as_ref()
                 .is_some_and(|gids| gid::is_right(gids, index))
         });
-    gid::judge(gids, index, is_proved, expected.failure())
-        .filter(|_| expected.required || was_right)
+    let found = gid::judge(gids, index, is_proved, expected.failure())?;
+    (expected.required || was_right).then(|| about(found, "GID table", expected))
+}
+
+fn members(
+    expected: &Expected,
+    port: &Port,
+    context: Context,
+    memory: &mut Memory,
+) -> Option<Finding> {
+    let bond = port.bond.as_ref()?;
+    let has_failed = context.has_failed(expected, &[bond::DEGRADED]);
+    let degraded = bond::judge_members(bond, expected.failure(), has_failed, memory);
+    let dropped = bond::judge_flaps(bond, &port.epoch, memory, context.now);
+    Some(about(degraded.or(dropped)?, "bond", expected))
 }

@@ -24,45 +24,60 @@ pub struct Member {
 /// A switch that restarts looks the same as a bad cable.
 const CABLE: Advice = Advice::unknown(
     Remedy::None,
-    "See /proc/net/bonding. Reseat or replace that member's cable, and look at the switch's port.",
+    "See /proc/net/bonding. Reseat or replace that member's cable, and look at the switch's port. \
+     If it was taken out on purpose, run `gpuwarden machines --forget`.",
 );
 
-pub(super) fn judge(
+pub(super) const DEGRADED: &str = "bond-degraded";
+
+/// A member that has never been up only warns, unless the bond `has_failed` for it before a reboot.
+pub(super) fn judge_members(
     bond: &Bond,
-    epoch: &str,
     fail: Verdict,
+    has_failed: bool,
     memory: &mut Memory,
-    now: u64,
 ) -> Option<Finding> {
-    let mut worst: Option<Finding> = None;
     let known = memory.bond_members.entry(bond.name.clone()).or_default();
-    let up = bond.members.iter().filter(|member| member.is_up);
-    known.extend(up.clone().map(|member| member.name.clone()));
+    let up = || bond.members.iter().filter(|member| member.is_up);
+    known.extend(up().map(|member| member.name.clone()));
     // A member that has left the bond, as when its adapter fails, is only among the known ones.
     let lost = known
         .iter()
-        .find(|name| up.clone().all(|member| member.name != **name));
+        .find(|name| up().all(|member| member.name != **name));
     let never_up = bond.members.iter().find(|member| !member.is_up);
-    if let Some(name) = lost.or(never_up.map(|member| &member.name)) {
-        let costs_bandwidth = lost.is_some() && !bond.is_active_backup;
-        let verdict = if costs_bandwidth { fail } else { Verdict::Warn };
-        let message = format!("has its bond member {name} down");
-        worst = Some(finding(verdict, "bond-degraded", message).diagnose(CABLE));
-    }
-    for member in &bond.members {
+    let name = lost.or(never_up.map(|member| &member.name))?;
+    let costs_bandwidth = (lost.is_some() || has_failed) && !bond.is_active_backup;
+    let verdict = if costs_bandwidth { fail } else { Verdict::Warn };
+    Some(
+        finding(
+            verdict,
+            DEGRADED,
+            format!("has the bond member {name} down"),
+        )
+        .diagnose(CABLE),
+    )
+}
+
+pub(super) fn judge_flaps(
+    bond: &Bond,
+    epoch: &str,
+    memory: &mut Memory,
+    now: u64,
+) -> Option<Finding> {
+    let growth = bond.members.iter().map(|member| {
         let key = format!("{}/{}/flaps", bond.name, member.name);
-        let flaps = memory
-            .counters
-            .read(&key, epoch, member.flaps, now)
-            .last_hour;
-        if flaps > 0 && worst.is_none() {
-            let message = format!(
-                "lost its bond member {} {} in the last hour",
-                member.name,
-                counted(flaps, "time")
-            );
-            worst = Some(finding(Verdict::Warn, "bond-member-dropped", message).diagnose(CABLE));
-        }
-    }
-    worst
+        (
+            memory
+                .counters
+                .read(&key, epoch, member.flaps, now)
+                .last_hour,
+            &member.name,
+        )
+    });
+    let (flaps, name) = growth.max().filter(|(flaps, _)| *flaps > 0)?;
+    let message = format!(
+        "lost its member {name} {} in the last hour",
+        counted(flaps, "time")
+    );
+    Some(finding(Verdict::Warn, "bond-member-dropped", message).diagnose(CABLE))
 }

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::finding;
 
+pub(super) const MISSING: &str = "gid-missing";
+pub(super) const WRONG: &str = "gid-wrong";
+
 /// The entries of a port's GID table that are in use, by index.
 pub type Gids = BTreeMap<u32, Gid>;
 
@@ -57,7 +60,7 @@ pub(super) fn judge(
                 "An address that returns while a program holds its old GID gets a new index. With the \
                  node idle, take the interface down and up. NCCL 2.21 and later need no NCCL_IB_GID_INDEX.",
             );
-            finding(verdict, "gid-wrong", message).diagnose(advice)
+            finding(verdict, WRONG, message).diagnose(advice)
         }
         None => {
             let advice = Advice::software(
@@ -65,7 +68,7 @@ pub(super) fn judge(
                 "Its interface has no IP address; see `ip address` and the network's service. If you use \
                  link-local GIDs, set network.gid_index.",
             );
-            finding(verdict, "gid-missing", "has no routable RoCE v2 GID").diagnose(advice)
+            finding(verdict, MISSING, "has no routable RoCE v2 GID").diagnose(advice)
         }
     })
 }

@@ -38,6 +38,7 @@ pub struct Settings {
     /// The index of the GID that jobs use on RoCE ports. It overrides `NCCL_IB_GID_INDEX`.
     pub gid_index: Option<u32>,
     /// How many lanes each data adapter's PCIe link must have. It overrides the profile.
+    #[serde(deserialize_with = "gpuwarden_policy::pcie::lanes")]
     pub pcie_width: Option<u32>,
 }
 
@@ -74,8 +75,6 @@ pub struct Memory {
 impl Memory {
     pub fn restart_counts(&mut self) {
         self.counters.restart_counts();
-        self.right_gids.clear();
-        self.bond_members.clear();
     }
 }
 

@@ -7,7 +7,7 @@ use gpuwarden_policy::pcie;
 use gpuwarden_policy::text::counted;
 use serde::{Deserialize, Serialize};
 
-use super::{Bond, Efa, Expected, Gids, Memory, Settings, bond, efa, finding};
+use super::{Bond, Efa, Expected, Gids, Memory, Settings, efa, finding};
 
 /// What sysfs says of a port.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -155,11 +155,6 @@ fn judge_port(
         }
         return findings;
     }
-    findings.extend(
-        port.bond
-            .as_ref()
-            .and_then(|it| bond::judge(it, &port.epoch, fail, memory, now)),
-    );
     findings.extend(
         port.efa
             .and_then(|it| efa::judge(it, &key, &port.epoch, memory, now)),

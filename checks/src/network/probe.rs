@@ -29,6 +29,7 @@ pub fn check(inputs: &Inputs, memory: &mut Memory) -> Vec<Finding> {
             let context = Context {
                 settings,
                 gid_index: gid_index(inputs),
+                open_faults: inputs.open_faults,
                 pcie_past: &inputs.remembered.pcie_widths,
                 now: inputs.now,
             };

@@ -152,6 +152,7 @@ impl Moment<'_> {
                 driver: Some("580.95.05".into()),
                 gpus: (0..read).map(|index| self.gpu(index)).collect(),
                 end,
+                ..gpu::Reading::default()
             },
             load: gpu::Load { id, at },
             ..gpu::Facts::default()
@@ -160,6 +161,8 @@ impl Moment<'_> {
             settings,
             machine: self.config.machine(),
             remembered: &[],
+            pcie_past: &Default::default(),
+            open_faults: &[],
             leases: &[],
             now: self.now,
         };
@@ -212,10 +215,11 @@ impl Moment<'_> {
             },
             port: 1,
             rate: "400Gb/s".parse().ok(),
+            pcie_width: None,
             required: true,
         };
         let (reading, settings) = (
-            network::Reading::Port(port),
+            network::Reading::Port(port.into()),
             self.config.get::<network::Settings>(),
         );
         network::judge(&expected, &reading, settings, memory, self.now)

@@ -100,6 +100,10 @@ fn a_card_that_lost_lanes_at_full_speed_is_not_cleared_by_dozing_off() {
     assert_eq!(node.configure("pcie_width = 8").check(), FAIL);
     link(node.gpu(2)).generation = 1;
     assert_eq!(node.check(), FAIL);
+    (node.open_faults, node.memory) = (node.findings(), Memory::default());
+    assert_eq!(node.check(), FAIL, "after a reboot");
+    link(node.gpu(2)).width = 8;
+    assert_eq!(node.check()[0], PASS[0]);
 }
 
 #[test]
@@ -116,6 +120,14 @@ fn a_bridge_fails_by_its_past_warns_by_its_siblings_and_may_sit_in_a_narrower_po
     assert_eq!(node.check(), warning("pcie-width"));
     node.gpu(5).bridges[0].capable = 8;
     assert_eq!(node.check(), PASS);
+}
+
+#[test]
+fn a_width_that_no_link_has_is_refused() {
+    for lanes in [0, 3, 160] {
+        let refusal = toml::from_str::<Settings>(&format!("pcie_width = {lanes}")).unwrap_err();
+        assert!(refusal.to_string().contains("16 or 32 lanes"), "{refusal}");
+    }
 }
 
 #[test]

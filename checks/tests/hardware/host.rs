@@ -54,6 +54,19 @@ fn uncorrected_errors_fail_only_when_they_recur_in_this_boot() {
 }
 
 #[test]
+fn an_array_that_failed_and_then_does_not_start_has_still_failed() {
+    use gpuwarden_checks::hardware::finding;
+    use gpuwarden_policy::finding::Verdict;
+    let known = [finding(Verdict::Fail, "raid-failed", "").about("md0")];
+    let verdict = |code, array| {
+        arrays::keep_failed(finding(Verdict::Warn, code, "").about(array), &known).verdict
+    };
+    assert_eq!(verdict("raid-inactive", "md0"), Verdict::Fail);
+    assert_eq!(verdict("raid-inactive", "md1"), Verdict::Warn);
+    assert_eq!(verdict("raid-degraded", "md0"), Verdict::Warn);
+}
+
+#[test]
 fn drives_are_judged_by_the_kernels_state() {
     let sys = tempfile::tempdir().unwrap();
     let (class, mut seen) = (sys.path().join("class"), Default::default());

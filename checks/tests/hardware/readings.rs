@@ -128,3 +128,23 @@ fn settings_that_make_no_sense_are_refused() {
         assert!(format!("{error:#}").contains(because), "{error:#}");
     }
 }
+
+#[test]
+fn a_failed_supply_that_is_gone_after_a_reboot_has_not_recovered() {
+    use gpuwarden_checks::hardware::sensors::{self, Kind, Sensor};
+    let supply = |name: &str, is_present: bool| Sensor {
+        name: name.into(),
+        kind: Kind::PowerSupply,
+        has_reading: true,
+        states: Vec::from_iter(is_present.then(|| (sensors::State::Present, String::new()))),
+        ..Sensor::default()
+    };
+    let known = [finding(Verdict::Fail, "psu-failed", "").about("F (BMC)")];
+    let has_recovered = |own: bool, other: bool| {
+        let state = after(Source::Bmc, [vec![supply("F", own), supply("G", other)]]);
+        !at(1000, &state, &known)[0].contains(&CANNOT_TELL.to_owned())
+    };
+    assert!(!has_recovered(false, true));
+    assert!(has_recovered(true, true));
+    assert!(has_recovered(false, false), "this BMC never tells presence");
+}

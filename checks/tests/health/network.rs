@@ -111,7 +111,14 @@ fn verdicts(machine: &str, changes: &[fn(&mut Port)]) -> Vec<String> {
     let step = |(index, change): (usize, &fn(&mut Port))| {
         change(&mut port);
         let (reading, now) = (Reading::Port(port.clone().into()), 300 * index as u64);
-        let findings = judge(&expected, &reading, &Settings::default(), &mut memory, now);
+        let context = Context {
+            settings: &Settings::default(),
+            gid_index: None,
+            pcie_past: &Default::default(),
+            open_faults: &[],
+            now,
+        };
+        let findings = judge_all(&[(expected.clone(), reading)], context, &mut memory);
         findings.iter().map(brief).collect::<Vec<_>>().join(", ")
     };
     changes.iter().enumerate().map(step).collect()
@@ -246,14 +253,20 @@ fn a_bond_fails_only_for_a_member_that_carried_traffic() {
     assert_eq!(last(LISTED, &[bonded, gone]), "fail bond-degraded");
     assert_eq!(
         last(LISTED, &[bonded, standby, member_down]),
-        "warn bond-degraded"
+        "pass port-up, warn bond-degraded"
     );
-    assert_eq!(last(LISTED, &[never_cabled]), "warn bond-degraded");
+    assert_eq!(
+        last(LISTED, &[never_cabled]),
+        "pass port-up, warn bond-degraded"
+    );
     assert_eq!(
         last("hgx-h100-8", &[bonded, member_down]),
-        "warn bond-degraded"
+        "pass port-up, warn bond-degraded"
     );
-    assert_eq!(last(LISTED, &[bonded, flap]), "warn bond-member-dropped");
+    assert_eq!(
+        last(LISTED, &[bonded, flap]),
+        "pass port-up, warn bond-member-dropped"
+    );
 }
 
 #[test]

@@ -22,6 +22,11 @@ fn failing_on(mut imported: Import, words: &[&str]) -> Import {
 }
 
 #[test]
+fn a_minimum_of_one_kilobyte_asks_for_some_swap() {
+    import("nhc", "* || check_hw_swap 1 1g").is("[host]\nmin_swap = '1KiB'\nmax_swap = '1GiB'");
+}
+
+#[test]
 fn a_clusters_file_becomes_general_keys_and_sections_that_do_not_overlap() {
     let gpu = "host.sockets = 2
         host.cores = 112

@@ -36,6 +36,9 @@ const BUILT_IN: &[(&str, &str)] = &data_files![
     "aws-p5",
 ];
 
+/// Sites may have given these names to profiles of their own, before they were built in.
+const YIELDING: [&str; 3] = ["hgx-b200-8", "gb200-nvl72", "gb300-nvl72"];
+
 /// A profile as written: whatever it leaves out comes from its base.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -45,6 +48,7 @@ pub struct Profile {
     description: Option<String>,
     gpus: Option<u32>,
     gpu_models: Option<Vec<String>>,
+    #[serde(deserialize_with = "crate::pcie::lanes")]
     pcie_width: Option<u32>,
     detect: Option<Detect>,
     #[serde(deserialize_with = "env::deserialize")]
@@ -117,6 +121,16 @@ impl Catalog {
 
     /// Adds a machine, or amends the one that has this name.
     pub fn add(&mut self, name: &str, profile: Profile) -> Result<()> {
+        let is_claimed = |machine: &Machine| {
+            let is_it = |word: &str| machine.name.eq_ignore_ascii_case(word.trim());
+            let stands_alone = profile.gpus.is_some() || profile.base.is_some();
+            machine.built_in
+                && YIELDING.contains(&&*machine.name)
+                && !profile.base.as_deref().is_some_and(is_it)
+                && (is_it(name) && stands_alone
+                    || profile.aliases.iter().flatten().any(|alias| is_it(alias)))
+        };
+        self.own().retain(|machine| !is_claimed(machine));
         let existing = self.position(name);
         let own = match existing {
             Some(at) => self.all()[at].clone(),

@@ -63,6 +63,7 @@ pub struct Network {
     /// The rate that its port must run at.
     pub rate: Option<Rate>,
     /// How many lanes its adapter's PCIe link must have.
+    #[serde(default, deserialize_with = "crate::pcie::lanes")]
     pub pcie_width: Option<u32>,
 }
 

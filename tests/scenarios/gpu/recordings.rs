@@ -117,7 +117,7 @@ fn real_machine(name: &str, summary: &str) {
     passes(node, summary);
     assert_eq!(node.health_check().code, 0);
     node.sim(|state| state.compute[0].pcie.width /= 2);
-    has(findings(node), " pcie-width: GPU 0");
+    has(findings(node), " pcie-width: ");
     node.sim(|state| state.health[0].uncorrectable.add(1));
     has(findings(node), "fail ecc-uncorrectable: GPU 0");
 }

@@ -88,6 +88,35 @@ fn a_chip_that_hangs_hides_no_other_and_memory_errors_name_their_dimm() {
     );
 }
 
+#[test]
+fn a_dimm_that_drained_the_node_is_not_cured_by_the_reboot_that_clears_its_count() {
+    let config = draining_for("'hardware'").replace(
+        "[drain]\n",
+        "[drain]\nauto_undrain = true\nundrain_passes = 1\n",
+    );
+    assert!(config.contains("auto_undrain"));
+    let cluster = cluster(1, &config);
+    let node = cluster.node(1);
+    let after = |count: &str| {
+        let files = [
+            ("ue_count", count),
+            ("dimm0/dimm_label", "A1"),
+            ("dimm0/dimm_ue_count", count),
+        ];
+        put(node, "/sys/bus/edac/devices/mc/mc0", &files);
+        node.health_check();
+        node.health_check();
+        node.drain_reason()
+    };
+    assert_eq!(after("0"), None);
+    has(after("2").unwrap(), "uncorrected");
+    after("0");
+    node.reboot();
+    assert!(after("0").is_some());
+    node.ok("gpuwarden undrain");
+    assert_eq!((after("0"), node.health_check().code), (None, 0));
+}
+
 /// The file system and its error are real. It lies on a loop device, which /sys passes off as a drive.
 #[test]
 fn an_ext4_that_has_stopped_drains_unless_it_is_on_a_loop_device() {

@@ -87,6 +87,7 @@ fn users_processes_only_warn_and_a_jobs_own_need_no_call_to_the_controller() {
         [
             "warn process-outside-job uid 4001",
             "warn stray-process uid 4002",
+            "warn process-outside-job uid 4002",
             "warn forbidden-process miner"
         ]
     );

@@ -20,6 +20,29 @@ fn configure(node: &Node, more: &str) {
     node.configure(&(draining_for("'network'") + RAILS + more));
 }
 
+/// The fault drains the node, and neither `undrain` nor a reboot makes a warning of it.
+fn stays_drained(node: &Node) {
+    node.health_check();
+    node.health_check();
+    assert_ne!(node.sh("gpuwarden undrain").code, 0);
+    node.reboot();
+    assert_eq!(node.health_check().code, 2);
+    assert_ne!(node.sh("gpuwarden undrain").code, 0);
+    assert!(node.drain_reason().is_some());
+}
+
+#[test]
+fn ports_that_all_lose_their_address_stay_drained() {
+    let cluster = cluster(1, &(draining_for("'network'") + RAILS));
+    let node = cluster.node(1);
+    let ports = roce(node);
+    assert_eq!(node.health_check().code, 0);
+    for (rail, port) in ports.iter().enumerate() {
+        node.set_gids(port, &format!("eth{rail}"), None);
+    }
+    stays_drained(node);
+}
+
 #[test]
 fn a_gid_that_moves_drains_only_where_jobs_name_its_index() {
     let cluster = cluster(1, &(draining_for("'network'") + RAILS));
@@ -48,10 +71,14 @@ fn ports_that_all_lack_an_address_only_warn_and_a_site_may_use_link_local_gids()
         node.set_gids(port, &format!("eth{rail}"), None);
     }
     let warnings = [
-        "warn gid-missing rail0 (mlx5_0)",
-        "warn gid-missing rail1 (mlx5_1)",
+        "warn gid-missing the GID table of rail0 (mlx5_0)",
+        "warn gid-missing the GID table of rail1 (mlx5_1)",
     ];
     assert_eq!(troubles(node, "check"), warnings);
+    has(
+        node.sh("gpuwarden check").out,
+        "pass   rail0 (mlx5_0) is up",
+    );
     configure(node, "[network]\ngid_index = 3");
     assert_eq!(troubles(node, "check"), warnings);
     configure(node, "[network]\ngid_index = 1");
@@ -74,7 +101,10 @@ fn an_adapters_pcie_width_is_judged_by_its_past_its_siblings_and_the_config() {
     lanes(2, "current", 8);
     lanes(2, "max", 8);
     lanes(1, "current", 8);
-    assert_eq!(troubles(node, "check"), ["warn pcie-width rail1 (mlx5_1)"]);
+    assert_eq!(
+        troubles(node, "check"),
+        ["warn pcie-width the slot of rail1 (mlx5_1)"]
+    );
     configure(node, "[network]\npcie_width = 16");
     assert_eq!(troubles(node, "check"), ["fail pcie-width rail1 (mlx5_1)"]);
 
@@ -83,7 +113,10 @@ fn an_adapters_pcie_width_is_judged_by_its_past_its_siblings_and_the_config() {
     assert_eq!(node.health_check().code, 0);
     lanes(2, "current", 4);
     node.write(&format!("{}/current_link_width", switches[0][1]), "8\n");
-    let found = ["fail pcie-width rail0 (mlx5_0)", "warn pcie-width mlx5_2"];
+    let found = [
+        "fail pcie-width rail0 (mlx5_0)",
+        "warn pcie-width the slot of mlx5_2",
+    ];
     assert_eq!(troubles(node, "check"), found);
 }
 
@@ -108,6 +141,7 @@ fn a_bond_that_loses_a_member_fails_although_its_rdma_port_stays_active() {
         troubles(node, "check"),
         ["fail bond-degraded rail1 (mlx5_1)"]
     );
+    stays_drained(node);
 }
 
 #[test]

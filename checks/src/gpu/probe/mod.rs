@@ -48,6 +48,7 @@ pub fn check(inputs: &Inputs, memory: &mut Memory, run: &mut PassiveRun) -> Vec<
         settings,
         machine: inputs.machine(),
         remembered: &inputs.remembered.gpu_models,
+        open_faults: inputs.open_faults,
         pcie_past: &inputs.remembered.pcie_widths,
         leases: inputs.ledger.map_or(&[], |ledger| &ledger.leases),
         now: inputs.now,

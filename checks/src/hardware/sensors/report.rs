@@ -6,7 +6,7 @@ use gpuwarden_policy::text::{ago, counted};
 use super::super::{Settings, finding};
 use super::judge::{Judged, judge};
 use super::reader::{Access, Cache, Reading};
-use super::{Kind, Source};
+use super::{Kind, Sensor, Source};
 
 /// How long after its own timeout a reader is given up on, in seconds.
 const GRACE: u64 = 30;
@@ -166,11 +166,11 @@ impl State {
         let (mut findings, mut sound) = (Vec::new(), Vec::new());
         for sensor in &reading.sensors {
             let subject = self.source.subject(&sensor.name);
-            // A reboot clears what has turned, but a fan that has failed is known to be there.
+            // A reboot clears what has been seen, but a part that has failed is known to be there.
             let faults = || known.iter().filter(|it| it.subject == subject);
             let is_known = faults().next().is_some();
-            let was_seen =
-                self.cache.seen.contains(&sensor.name) || (is_known && sensor.kind == Kind::Fan);
+            let was_seen = self.cache.seen.contains(&sensor.name)
+                || (is_known && tells_presence(sensor, &reading.sensors));
             match judge(sensor, &reading.sensors, was_seen) {
                 Judged::Sound => sound.push(subject),
                 // A failed part that has lost its reading has not recovered, and a warning would close its fault.
@@ -198,5 +198,17 @@ impl State {
             findings.push(finding(Verdict::Pass, "sensors-ok", message).about(name));
         }
         (findings, sound)
+    }
+}
+
+/// Whether the sensor would show it if its part were there. A BMC that calls one supply present does so for all.
+fn tells_presence(sensor: &Sensor, all: &[Sensor]) -> bool {
+    let mut supplies = all
+        .iter()
+        .filter(|it| it.kind == Kind::PowerSupply && it.shows_its_part());
+    let is_its_part = |other: &Sensor| other.part.is_some() && other.part == sensor.part;
+    match sensor.kind {
+        Kind::PowerSupply => !supplies.clone().any(is_its_part) && supplies.next().is_some(),
+        kind => kind == Kind::Fan,
     }
 }

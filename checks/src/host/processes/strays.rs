@@ -125,20 +125,26 @@ pub fn judge_strays(
             let message = format!("{what} pid {pid}: {name:?}");
             finding(Verdict::Warn, code, message).diagnose(ADVICE)
         };
-        let found = match is_jobless {
-            Ok(true) => warn("stray-process", "has no job here, and runs"),
-            Ok(false) if settings.outside_job => {
-                warn("process-outside-job", "runs outside any job")
+        let jobless = match is_jobless {
+            Ok(is_jobless) => {
+                is_jobless.then(|| warn("stray-process", "has no job here, and runs"))
             }
-            Ok(false) => return None,
-            Err(why) => cannot_tell(
+            Err(why) => Some(cannot_tell(
                 format!("Slurm did not say whether it has a job: {why:#}"),
                 Advice::peer("See whether slurmctld answers."),
-            ),
+            )),
         };
-        Some(found.about(format!("uid {uid}")))
+        // A site may have only one of the two codes drain, so neither hides the other.
+        let outside = settings
+            .outside_job
+            .then(|| warn("process-outside-job", "runs outside any job"));
+        let subject = format!("uid {uid}");
+        jobless
+            .into_iter()
+            .chain(outside)
+            .map(move |found| found.about(&subject))
     };
-    let mut findings = Vec::from_iter(strays.iter().filter_map(judge));
+    let mut findings = Vec::from_iter(strays.iter().flat_map(judge));
     if findings.is_empty() {
         findings.push(
             finding(Verdict::Pass, "no-strays", "are all accounted for").about("users' processes"),

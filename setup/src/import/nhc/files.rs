@@ -218,5 +218,8 @@ pub fn contents(args: &[String], out: &mut Translation) -> Result<()> {
     let (path, wanted) = args.split_first().context("it names no file")?;
     ensure!(!wanted.is_empty(), "it has no pattern");
     out.set(&["host", "files", path, "matches"], patterns(wanted)?);
+    if wanted.iter().all(|pattern| pattern.starts_with('!')) {
+        out.lose("the file must exist, while NHC also passes without it");
+    }
     Ok(())
 }

@@ -32,11 +32,17 @@ pub fn total(what: &str, args: &[String], out: &mut Translation) -> Result<()> {
         most.is_none_or(|most| least <= most),
         "its maximum is below its minimum"
     );
-    ensure!(least >= 1024 || most.is_some(), "it has no limit");
-    if least >= 1024 {
+    ensure!(least > 0 || most.is_some(), "it has no limit");
+    if least > 0 {
+        // A minimum of 1 kB is how NHC asks for some swap.
+        let rounded = if least < 1024 {
+            least
+        } else {
+            least >> 10 << 10
+        };
         out.set(
             &["host", &format!("min_{what}")],
-            Size(least >> 10 << 20).written(),
+            Size(rounded << 10).written(),
         );
     }
     if let Some(most) = most {
