@@ -17,7 +17,7 @@ fn the_list_has_every_profile_and_marks_derived_limits() {
     let answer = site.json("machines");
     assert_eq!(
         (exit, answer.exit, answer.list("machines").len()),
-        (0, 0, 13)
+        (0, 0, 16)
     );
     for machine in answer.list("machines") {
         assert!(

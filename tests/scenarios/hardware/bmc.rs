@@ -170,9 +170,10 @@ fn a_hung_bmc_delays_no_health_check_piles_nothing_up_and_is_reported() {
     let bmc = node.add_bmc(SERVER);
     node.ok("gpuwarden check hardware");
     bmc.hang();
-    // Each would be killed long before the timeout, if it waited.
+    // Each would be killed long before the timeout, if it waited. They run a minute later, as a
+    // reading from the same second would count as their answer.
     for _ in 0..4 {
-        assert_eq!(as_slurmd(node, "").code, 0);
+        assert_eq!(as_slurmd(node, &node.clock_at("+1m")).code, 0);
     }
     wait_for("one reader", || {
         (bmc.readers(), bmc.calls().len()) == (1, 2)
