@@ -30,6 +30,7 @@ fn one_gpu_copies_and_multiplies_as_its_state_says() {
     let cluster = cluster_with(1, "one_gpu");
     let node = cluster.node(1);
     node.sim(|state| {
+        state.health[2].model = Some("NVIDIA H100 PCIe".into());
         state.compute[2].host_copy = 0.05;
         state.compute[2].pcie.generation = 3;
         state.compute[3].gemm_flips = Flips::OnCall(2);
@@ -39,6 +40,7 @@ fn one_gpu_copies_and_multiplies_as_its_state_says() {
         "0000:38:00.0 idles at gen 1\ncopied in 20.00 ms at gen 3"
     );
     let out = node.ok("CUDA_VISIBLE_DEVICES=3 ./one_gpu");
+    has(&out, "idles at gen 5");
     assert!(out.ends_with("gen 5\nproduct 2 is wrong"), "{out}");
 
     has(node.sh("CUDA_VISIBLE_DEVICES= ./one_gpu").out, "is 100");
