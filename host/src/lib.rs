@@ -12,6 +12,7 @@ pub mod lease;
 pub mod limits;
 pub mod lock;
 pub mod log;
+pub mod mount_table;
 pub mod nics;
 pub mod node;
 pub mod notify;

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use gpuwarden_host::child;
+use gpuwarden_host::mount_table::{self, Mount, unescaped};
 use gpuwarden_host::node::{attribute, entries, last_name};
 use gpuwarden_policy::finding::{Advice, Finding, Remedy, Verdict};
 use gpuwarden_policy::text::counted;
@@ -29,67 +30,27 @@ const ERRORS: Advice = Advice::software(
     "Check the drive with smartctl -a. The count stays until e2fsck has repaired the file system.",
 );
 
-/// A line of the mount table.
-struct Mount<'a> {
-    id: &'a str,
-    parent: &'a str,
-    /// "259:3", which all mounts of one file system share.
-    number: &'a str,
-    point: &'a str,
-    is_writable: bool,
-    kind: &'a str,
-    source: &'a str,
-    /// The options of the file system, as opposed to those of this mount.
-    shared: &'a str,
+fn is_writable(mount: &Mount) -> bool {
+    mount.options.starts_with("rw")
 }
 
-impl<'a> Mount<'a> {
-    fn parse(line: &'a str) -> Option<Mount<'a>> {
-        let mut words = line.split(' ');
-        let (id, parent, number) = (words.next()?, words.next()?, words.next()?);
-        let (point, options) = (words.nth(1)?, words.next()?);
-        words.find(|word| *word == "-")?;
-        Some(Mount {
-            id,
-            parent,
-            number,
-            point,
-            is_writable: options.starts_with("rw"),
-            kind: words.next()?,
-            source: words.next()?,
-            shared: words.next()?,
-        })
-    }
-
-    /// Whether its path leads into another mount, which may be a user's.
-    fn is_hidden(&self, table: &[Mount]) -> bool {
-        let hides = |other: &&Mount| {
-            [self.id, self.parent].contains(&other.parent)
-                && ![self.id, self.parent].contains(&other.id)
-        };
-        let mut others = table.iter().filter(hides);
-        others.any(|other| Path::new(self.point).starts_with(other.point))
-    }
-
-    /// The block device's folder in /sys. Btrfs has a number of its own, which names no device.
-    fn device(&self, sys: &Path) -> Option<PathBuf> {
-        let by_number = sys.join("dev/block").join(self.number).read_link();
-        let source = Path::new(self.source);
-        let path = by_number.or_else(|_| source.read_link());
-        let name = last_name(path.as_deref().unwrap_or(source));
-        Some(sys.join("class/block").join(&name)).filter(|it| !name.is_empty() && it.exists())
-    }
+/// Whether its path leads into another mount, which may be a user's.
+fn is_hidden(mount: &Mount, table: &[Mount]) -> bool {
+    let hides = |other: &&Mount| {
+        [mount.id, mount.parent].contains(&other.parent)
+            && ![mount.id, mount.parent].contains(&other.id)
+    };
+    let mut others = table.iter().filter(hides);
+    others.any(|other| Path::new(mount.point).starts_with(other.point))
 }
 
-fn unescaped(path: &str) -> String {
-    let escapes = [
-        (r"\040", " "),
-        (r"\011", "\t"),
-        (r"\012", "\n"),
-        (r"\134", r"\"),
-    ];
-    let decode = |path: String, (code, byte)| path.replace::<&str>(code, byte);
-    escapes.into_iter().fold(path.to_owned(), decode)
+/// The block device's folder in /sys. Btrfs has a number of its own, which names no device.
+fn device_of(mount: &Mount, sys: &Path) -> Option<PathBuf> {
+    let by_number = sys.join("dev/block").join(mount.number).read_link();
+    let source = Path::new(mount.source);
+    let path = by_number.or_else(|_| source.read_link());
+    let name = last_name(path.as_deref().unwrap_or(source));
+    Some(sys.join("class/block").join(&name)).filter(|it| !name.is_empty() && it.exists())
 }
 
 /// A user can have a damaged image mounted, and a drive on the network is not this node's.
@@ -115,7 +76,7 @@ pub fn examine(
     mountinfo: &str,
     fail_calls: impl FnOnce(&[String]) -> Result<Vec<Option<bool>>>,
 ) -> Examined {
-    let table = Vec::from_iter(mountinfo.split('\n').filter_map(Mount::parse));
+    let table = Vec::from_iter(mount_table::mounts(mountinfo));
     let mut by_number = BTreeMap::<&str, Vec<&Mount>>::new();
     for mount in &table {
         if ["ext2", "ext3", "ext4", "xfs", "btrfs"].contains(&mount.kind) {
@@ -125,11 +86,11 @@ pub fn examine(
     let (mut examined, mut unclear) = (Examined::default(), Vec::new());
     for mounts in by_number.values() {
         // The first is the oldest, so the subject does not change as jobs' bind mounts come and go.
-        let mut writable = mounts.iter().filter(|mount| mount.is_writable).peekable();
+        let mut writable = mounts.iter().filter(|mount| is_writable(mount)).peekable();
         let Some(first) = writable.peek().copied() else {
             continue;
         };
-        let Some(device) = first.device(sys).filter(|it| is_own_drive(it)) else {
+        let Some(device) = device_of(first, sys).filter(|it| is_own_drive(it)) else {
             continue;
         };
         let name = last_name(&device);
@@ -142,12 +103,12 @@ pub fn examine(
         examined.parts.push(file_system.point.clone());
         let has = |option| first.shared.split(',').any(|it| it == option);
         // An administrator's remount makes the mount that it names read-only too.
-        let was_remounted = mounts.iter().any(|mount| !mount.is_writable);
+        let was_remounted = mounts.iter().any(|mount| !is_writable(mount));
         let has_erred = file_system.errors > 0 || (first.kind == "btrfs" && !was_remounted);
         if has("emergency_ro") || has("shutdown") || (has("ro") && has_erred) {
             examined.troubles.extend(file_system.judge(true));
         } else if (first.kind == "xfs" || file_system.errors > 0)
-            && let Some(reachable) = writable.find(|mount| !mount.is_hidden(&table))
+            && let Some(reachable) = writable.find(|mount| !is_hidden(mount, &table))
         {
             unclear.push((unescaped(reachable.point), file_system));
         } else {

@@ -72,6 +72,15 @@ fn h100(index: u32) -> Gpu {
     }
 }
 
+fn repeatable() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        cases: 64,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}
+
 fn up(links: u32) -> Option<Vec<u32>> {
     Some((0..links).collect())
 }

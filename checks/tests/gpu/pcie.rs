@@ -1,7 +1,6 @@
 use gpuwarden_policy::machine::Catalog;
 use gpuwarden_policy::pcie::Link;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use crate::*;
 
@@ -140,12 +139,7 @@ fn a_link_that_does_not_answer_is_not_judged_or_remembered() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 64,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::repeatable())]
 
     #[test]
     fn with_no_stated_width_a_gpu_fails_exactly_when_it_is_narrower_than_it_has_been(

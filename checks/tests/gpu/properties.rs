@@ -1,6 +1,5 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use crate::*;
 
@@ -66,12 +65,7 @@ fn live_through(node: &mut Node, happening: &Happening) -> Vec<Finding> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 64,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::repeatable())]
 
     #[test]
     fn a_sound_node_always_passes(old_errors in 0..99u64, life in vec(happening(), 1..30)) {

@@ -51,11 +51,7 @@ fn without_an_answer_from_nvml_only_a_driver_that_nobody_else_holds_is_idle() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::with_cases(64)
-    })]
+    #![proptest_config(crate::repeatable())]
 
     #[test]
     fn who_holds_a_device_file_never_changes_nvmls_answer(
