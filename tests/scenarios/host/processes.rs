@@ -98,3 +98,21 @@ fn users_processes_only_warn_and_a_jobs_own_need_no_call_to_the_controller() {
     node.health_check();
     has(node.wait_for_drain(), "uid 4002 has no job here");
 }
+
+/// slurmstepd takes the user's effective uid while it starts a step, and a process can end, with
+/// its parents, between two of the reads that examine it.
+#[test]
+fn a_job_whose_steps_and_processes_come_and_go_has_no_strays() {
+    // srun's helper outlives it by a moment. Only a cgroup, which the lab lacks, would tie it to the job.
+    let config = "checks = ['host']
+        host.strays = { without_job = true, outside_job = true, ignore_programs = 'srun' }";
+    let cluster = cluster(1, config);
+    let script = "while :; do srun true; done &
+        while :; do ( ( (sleep 0.001; :); :); :); done &
+        hold";
+    let job = cluster.sbatch("", script);
+    job.wait_until_held();
+    let checks = "for i in {1..100}; do gpuwarden check host; done";
+    cluster.node(1).ok(checks);
+    assert_eq!(job.field("State"), "RUNNING");
+}

@@ -34,10 +34,19 @@ pub struct Stray {
 }
 
 /// Debian adds a suffix to the names of Slurm's daemons: slurmstepd-wlm.
+fn is_daemon(process: &Process, name: &str) -> bool {
+    process.name().starts_with(name)
+        && process.is_roots()
+        && process.program().name().starts_with(name)
+}
+
 fn is_step_daemon(process: &Process) -> bool {
-    process.uid() == Some(0)
-        && process.name().starts_with("slurmstepd")
-        && process.program().name().starts_with("slurmstepd")
+    is_daemon(process, "slurmstepd")
+}
+
+/// slurmd does some of a job's work as its user, such as reading the login environment.
+fn works_for_jobs(process: &Process) -> bool {
+    is_step_daemon(process) || is_daemon(process, "slurmd")
 }
 
 /// Whatever comes before `/step_` in its cgroups. Users can name those under /user.slice.
@@ -67,7 +76,7 @@ impl Strays {
         let is_in_job = |process: &Process| {
             let parents = std::iter::successors(Some(process), |child| table.parent_of(child));
             // A table that was read while pids were reused can have a loop.
-            parents.take(table.processes.len()).any(is_step_daemon)
+            parents.take(table.processes.len()).any(works_for_jobs)
                 || job_cgroups(process).any(|own| daemons.iter().any(|d| runs_job(d, own)))
         };
         let is_ignored = |process: &Process| {
@@ -84,13 +93,15 @@ impl Strays {
             };
             let is_settled =
                 at_work.contains(&uid) && (!self.outside_job || outside.contains_key(&uid));
-            if is_settled || ignored.contains(&uid) || !process.is_alive() {
+            if is_settled || ignored.contains(&uid) || !process.is_alive() || process.is_roots() {
                 continue;
             }
             if is_in_job(process) {
                 at_work.insert(uid);
             } else if !outside.contains_key(&uid) && !is_ignored(process) {
-                outside.extend(Sighting::of(process).map(|seen| (uid, seen)));
+                // One that has ended since may have taken its parents and its cgroup with it.
+                let seen = Sighting::of(process).filter(|_| process.is_unchanged());
+                outside.extend(seen.map(|seen| (uid, seen)));
             }
         }
         let stray = |(uid, process)| Stray {

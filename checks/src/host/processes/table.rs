@@ -25,6 +25,8 @@ pub struct Process {
     pub name: OnceLock<String>,
     pub command: OnceLock<String>,
     pub status: OnceLock<Option<Status>>,
+    /// The status, read a second time.
+    pub later_status: OnceLock<Option<Status>>,
     pub program: OnceLock<Program>,
     /// The text of /proc/PID/cgroup.
     pub cgroups: OnceLock<String>,
@@ -133,6 +135,17 @@ impl Process {
 
     pub fn is_alive(&self) -> bool {
         self.status().is_some_and(|status| !status.is_zombie)
+    }
+
+    /// Whether it is still as [`status`](Self::status) found it: alive, say, with the same parent.
+    pub fn is_unchanged(&self) -> bool {
+        let read = || Status::parse(&self.read("status"));
+        self.status() == *self.later_status.get_or_init(read)
+    }
+
+    /// By its real uid, since root's daemons take a user's effective uid for a moment.
+    pub fn is_roots(&self) -> bool {
+        self.status().is_some_and(|status| status.real_uid == 0)
     }
 
     pub fn program(&self) -> &Program {

@@ -35,6 +35,7 @@ fn process(uid: u32, command: &str) -> Process {
         name: String::from_iter(program.name().chars().take(15)).into(),
         command: command.to_owned().into(),
         status: Some(status).into(),
+        later_status: Some(status).into(),
         program: program.into(),
         cgroups: String::new().into(),
     }
@@ -42,6 +43,7 @@ fn process(uid: u32, command: &str) -> Process {
 
 fn with(mut process: Process, change: impl FnOnce(&mut Status)) -> Process {
     change(process.status.get_mut().unwrap().as_mut().unwrap());
+    process.later_status = process.status.clone();
     process
 }
 
@@ -229,6 +231,14 @@ fn a_process_outside_every_job_is_a_stray_and_only_a_suspicion_reaches_slurm() {
         ..own()
     };
     let fake = || running(step(), "/usr/bin/sudo", true);
+    let as_alice = |process| Process {
+        uid: Some(ALICE).into(),
+        ..process
+    };
+    let ended = || Process {
+        later_status: None.into(),
+        ..child()
+    };
     let (none, pass, stray) = (Some(&[][..]), "pass no-strays", "warn stray-process");
     for (keys, processes, owners, expected, asked) in [
         (
@@ -284,6 +294,29 @@ fn a_process_outside_every_job_is_a_stray_and_only_a_suspicion_reaches_slurm() {
             true,
         ),
         (WITHOUT, vec![child()], none, stray, true),
+        (OUTSIDE, vec![as_alice(step()), child()], none, pass, false),
+        (
+            OUTSIDE,
+            vec![as_alice(process(0, "sshd"))],
+            none,
+            pass,
+            false,
+        ),
+        (
+            OUTSIDE,
+            vec![process(0, "slurmd"), child()],
+            none,
+            pass,
+            false,
+        ),
+        (
+            OUTSIDE,
+            vec![process(0, "init"), ended()],
+            none,
+            pass,
+            false,
+        ),
+        (WITHOUT, vec![ended(), own()], none, stray, true),
         (
             "without_job = true\nignore_users = ['gone', 'alice']",
             vec![own()],
