@@ -129,8 +129,9 @@ impl Bmc<'_> {
                 port + 1
             ),
         );
+        // It writes a prompt to a console that has just hung up, and would die of SIGPIPE.
         node.ok(
-            "cd /run/bmc; mkdir -p ipmi_sim/bmc; sdrcomp -o ipmi_sim/bmc/sdr.20.main sensors.sdrs
+            "trap '' PIPE; cd /run/bmc; mkdir -p ipmi_sim/bmc; sdrcomp -o ipmi_sim/bmc/sdr.20.main sensors.sdrs
                  setsid ipmi_sim -n -c lan.conf -f commands -s . > log 2>&1 & echo $! > pid",
         );
         node.wait_for_port(port + 1);

@@ -1,6 +1,7 @@
 //! A compute node: a machine with slurmd and simulated hardware.
 
 use std::fs;
+use std::io::Write;
 use std::ops::Deref;
 
 use super::{MUNGED, Machine, Ran, wait_for};
@@ -148,7 +149,11 @@ impl Node {
         let records = earlier.lines().filter(|line| !line.starts_with('<'));
         let (priority, sequence) = (facility * 8 + 4, records.count());
         let record = format!("{priority},{sequence},{microseconds},-;{message}\n");
-        self.write("/dev/kmsg", earlier + &record);
+        // Appended, since a check may be reading it.
+        let log = fs::File::options()
+            .append(true)
+            .open(self.path("/dev/kmsg"));
+        log.unwrap().write_all(record.as_bytes()).unwrap();
     }
 
     pub fn undrain(&self) {
