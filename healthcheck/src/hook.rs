@@ -24,6 +24,10 @@ use crate::detach;
 
 const DEADLINE: Duration = Duration::from_secs(50);
 
+/// How long to wait for the record, which a job's prolog or epilog holds for a moment. With the
+/// longest passive check it stays within the deadline.
+const PATIENCE: Duration = Duration::from_secs(10);
+
 /// Checks a node's GPUs, kernel log, network and host, benchmarks it when that is due and it is
 /// idle, drains it if it fails, and repairs it where that is allowed. slurmd runs it as HealthCheckProgram, and it reports to syslog.
 #[derive(Default, Parser)]
@@ -97,8 +101,10 @@ fn quick_part() -> Result<(Vec<Finding>, bool)> {
     _ = std::thread::Builder::new().spawn(|| Catalog::built_in().all().len());
     let config = config::load(None, &node, SECTIONS)?;
     let checker = Checker::new(&config, &node).finish_by(deadline);
-    let Some(locked) = Locked::try_take()? else {
-        log::info("skipped: an earlier run of the passive checks has not ended");
+    let Some(locked) = Locked::try_take_within(PATIENCE)? else {
+        log::warning(
+            "skipped: an earlier run of the passive checks, or a job's check, has not ended",
+        );
         return Ok((Vec::new(), false));
     };
     let Round {

@@ -127,13 +127,16 @@ impl Locked {
         Ok(lock::try_named("watch.lock")?.map(|lock| Locked::with(Some(lock))))
     }
 
+    pub fn try_take_within(patience: Duration) -> Result<Option<Locked>> {
+        poll(patience, || Locked::try_take().transpose()).transpose()
+    }
+
     pub fn take() -> Result<Locked> {
         Locked::take_within(PATIENCE)
     }
 
     pub fn take_within(patience: Duration) -> Result<Locked> {
-        poll(patience, || Locked::try_take().transpose())
-            .context("another health check does not end")?
+        Locked::try_take_within(patience)?.context("another health check does not end")
     }
 
     /// For a fault that has been found, which must not be lost over a lock.

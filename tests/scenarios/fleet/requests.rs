@@ -300,6 +300,7 @@ fn a_snooze_that_still_waits_does_not_undo_its_later_cancellation() {
         results(&json_of(login, "snooze kernel-log --cancel -w n1")),
         ["n1 pass job"]
     );
+    cluster.wait_until_quiet();
     xid(node, 0, 79);
     node.health_check();
     assert!(node.drain_reason().is_some());

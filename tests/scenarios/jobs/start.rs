@@ -204,6 +204,23 @@ fn a_user_cannot_have_the_reason_written_to_anothers_file_or_hold_the_prolog_up(
 }
 
 #[test]
+fn a_health_check_waits_for_a_hook_that_has_the_record_but_not_for_ever() {
+    let cluster = start(setup(1, ""));
+    let node = cluster.node(1);
+    let behind_lock = |seconds: &str| {
+        node.sh(&format!(
+            "exec 9> /run/gpuwarden/watch.lock; flock 9; sleep {seconds} & exec 9>&-
+             env -i SLURMD_NODENAME=n1 /usr/bin/gpuwarden-healthcheck; kill $!"
+        ))
+    };
+    behind_lock("infinity");
+    node.wait_for_syslog("skipped: an earlier run of the passive checks");
+    xid(node, 0, 79);
+    behind_lock("1");
+    has(node.drain_reason().unwrap(), "Xid 79");
+}
+
+#[test]
 fn a_hook_does_not_pass_for_a_health_check() {
     let cluster = Cluster::start(Setup {
         slurm_conf: gpuwarden_tests::lab::health_check_every(300),
