@@ -81,7 +81,7 @@ deb rpm: $(if $(filter file,$(origin BUILD)),all)
 
 # With a test among its targets, this build has the features of `cargo test`, so nothing is compiled twice.
 test-build:
-	@packaging/install-deps build cluster headers monitoring browser deb rpm package-checks
+	@packaging/install-deps build cluster bmc headers monitoring browser deb rpm package-checks
 	$(CARGO) build --locked --workspace --lib --bins --test scenarios
 	@$(MAKE) --no-print-directory assets BUILD="$(TARGET)/debug"
 
