@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpuwarden_policy::finding::{Advice, Finding, Remedy};
+use gpuwarden_policy::job::job_cgroup;
 use gpuwarden_policy::text::one_line;
 
 use super::{Gpu, error, fail, warn};
@@ -52,14 +53,8 @@ impl Process {
         self.is_roots(STEP_DAEMON) && self.job.is_some()
     }
 
-    /// The cgroups of the process's job: whatever comes before `/step_` in its paths, since Slurm
-    /// names a job's cgroup in several ways.
     fn job_cgroups(&self) -> impl Iterator<Item = &str> {
-        let paths = self
-            .cgroups
-            .iter()
-            .filter(|path| !path.starts_with("/user.slice"));
-        paths.filter_map(|path| Some(path.split_once("/step_")?.0))
+        self.cgroups.iter().filter_map(|path| job_cgroup(path))
     }
 
     fn is_service(&self) -> bool {

@@ -1,8 +1,9 @@
 //! Slurm's commands, for the cluster as a whole. The callers parse what they print.
 
+use std::collections::BTreeSet;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::conf::{Release, Settings};
 use crate::command::{Output, Programs};
@@ -74,6 +75,13 @@ impl Commands<'_> {
     /// A line for each job. `options` are squeue's.
     pub fn jobs(self, options: &[&str]) -> Result<String> {
         self.0.run("squeue", &[&["--all", "-h"], options].concat())
+    }
+
+    /// The uids of the users who have a job on the node.
+    pub fn job_owners(self, node: &str) -> Result<BTreeSet<u32>> {
+        let uids = self.jobs(&["-w", node, "-o", "%U"])?;
+        let uids: Result<_, _> = uids.split_whitespace().map(str::parse).collect();
+        uids.context("squeue printed something other than uids")
     }
 
     pub fn notify(self, job_id: u32, text: &str) -> Result<()> {

@@ -162,3 +162,10 @@ pub(crate) fn is_part_of_gpu(request: &str) -> bool {
     let name = request.split([':', '/', '=']).find(|word| *word != "gres");
     matches!(name, Some("shard" | "mps"))
 }
+
+/// The job's cgroup that a process's cgroup lies in: whatever comes before `/step_`, since Slurm names
+/// it in several ways. Users can name the cgroups under /user.slice, so those never count.
+pub fn job_cgroup(path: &str) -> Option<&str> {
+    let (job, _) = path.split_once("/step_")?;
+    (!path.starts_with("/user.slice")).then_some(job)
+}

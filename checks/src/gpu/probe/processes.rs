@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use gpuwarden_host::node::{attribute, entries, last_name};
 use gpuwarden_host::slurm::{Commands, Slurm};
 use gpuwarden_policy::finding::Finding;
@@ -131,7 +131,5 @@ fn job_owners(slurm: &Slurm, deadline: Instant) -> Result<BTreeSet<u32>> {
     let mut programs = slurm.programs.clone();
     let left = deadline.saturating_duration_since(Instant::now());
     programs.timeout = Span(Duration::from_secs(left.as_secs().max(1)));
-    let uids = Commands(&programs).jobs(&["-w", &slurm.node, "-o", "%U"])?;
-    let uids: Result<_, _> = uids.split_whitespace().map(str::parse).collect();
-    uids.context("squeue printed something other than uids")
+    Commands(&programs).job_owners(&slurm.node)
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 use gpuwarden_host::command::Programs;
-use gpuwarden_host::slurm::{Commands, Slurm};
+use gpuwarden_host::slurm::Commands;
 use gpuwarden_host::steps::units::Units;
 use gpuwarden_host::{child, lease, node};
 use gpuwarden_policy::finding::{Finding, Verdict};
@@ -35,7 +35,8 @@ pub fn check(inputs: &Inputs) -> Vec<Finding> {
     let mut findings: Vec<Finding> = std::thread::scope(|scope| {
         let units = (!settings.units.is_empty()).then(|| scope.spawn(|| units(inputs)));
         let dmi = has_dmi.then(|| scope.spawn(|| firmware(inputs)));
-        let asked = questions::ask(settings, is_leased(), &|| job_owners(inputs.slurm));
+        let job_owners = || Commands(&inputs.slurm.programs).job_owners(&inputs.slurm.node);
+        let asked = questions::ask(settings, is_leased(), &job_owners);
         let others = [units, dmi].into_iter().flatten().map(child::result_of);
         [asked]
             .into_iter()
@@ -62,12 +63,6 @@ pub fn passing(settings: &Settings) -> Result<Vec<String>> {
     let findings = questions::ask(settings, false, &|| Ok(BTreeSet::new()))?.into_iter();
     let passes = findings.filter(|found| found.verdict == Verdict::Pass);
     Ok(passes.map(|found| found.subject).collect())
-}
-
-fn job_owners(slurm: &Slurm) -> Result<BTreeSet<u32>> {
-    let uids = Commands(&slurm.programs).jobs(&["-w", &slurm.node, "-o", "%U"])?;
-    let uids: Result<_, _> = uids.split_whitespace().map(str::parse).collect();
-    uids.context("squeue printed something other than uids")
 }
 
 fn firmware(inputs: &Inputs) -> Result<Vec<Finding>> {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use gpuwarden_policy::finding::{Advice, Finding, Remedy, Verdict};
+use gpuwarden_policy::job::job_cgroup;
 use serde::{Deserialize, Serialize};
 
 use super::{Process, Sighting, Table};
@@ -49,10 +50,8 @@ fn works_for_jobs(process: &Process) -> bool {
     is_step_daemon(process) || is_daemon(process, "slurmd")
 }
 
-/// Whatever comes before `/step_` in its cgroups. Users can name those under /user.slice.
 fn job_cgroups(process: &Process) -> impl Iterator<Item = &str> {
-    let paths = process.cgroups().filter(|p| !p.starts_with("/user.slice"));
-    paths.filter_map(|path| Some(path.split_once("/step_")?.0))
+    process.cgroups().filter_map(job_cgroup)
 }
 
 /// Whether the cgroup is that of the step daemon's job. Its title is like `slurmstepd: [12.batch]`.
