@@ -115,12 +115,12 @@ fn a_user_cannot_join_in_a_nodes_place() {
     let cluster = start(setup(2, "[preflight]\nwait = '15s'"));
     cluster.node(2).configure("preflight.enabled = false");
     let job = cluster.sbatch("-N2 -C preflight", WHERE);
-    gpuwarden_tests::lab::wait_for("the first node to listen", || {
-        cluster
-            .controller
-            .sh("ss -Hltn 'sport < 1024'")
-            .out
-            .contains("LISTEN")
+    // Port 999 is not the leader's: on it the first node's own agent waits to be called back.
+    let mut leader = String::new();
+    gpuwarden_tests::lab::wait_for("the leader to listen", || {
+        let ports = r#"ss -Hltn 'sport < 999' | awk '{sub(/.*:/, "", $4); print $4}'"#;
+        leader = cluster.controller.ok(ports);
+        !leader.is_empty()
     });
     // It knows all that the real node would, but cannot listen on a port that only root can bind.
     let hello = format!(
@@ -128,10 +128,10 @@ fn a_user_cannot_join_in_a_nodes_place() {
         env!("CARGO_PKG_VERSION")
     );
     let heard = cluster.alice(&format!(
-        r#"for leader in $(ss -Hltn 'sport < 1024' | awk '{{sub(/.*:/, "", $4); print $4}}'); do for port in 20000 $leader; do
-            exec 3<> /dev/tcp/127.0.0.1/$leader || continue
+        r#"for port in 20000 {leader}; do
+            exec 3<> /dev/tcp/127.0.0.1/{leader}
             echo '{hello}' | sed s/PORT/$port/ >&3; echo '"1"' >&3; timeout 5 cat <&3 | tr -d '\n'; echo
-        done; done 2> /dev/null"#
+        done 2> /dev/null"#
     ));
     assert_eq!(heard.out.trim(), "true");
     has(job.completes(), "n2: not tested: it did not join");

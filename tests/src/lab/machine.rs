@@ -146,15 +146,17 @@ impl Machine {
         Ran { code, out }
     }
 
-    /// Until a daemon of the cluster listens on it.
+    /// Whether a daemon of the cluster listens on it.
+    pub(super) fn is_port_open(&self, port: u16) -> bool {
+        let table = fs::read_to_string(format!("/proc/{}/net/tcp", self.init)).unwrap();
+        table.contains(&format!(":{port:04X} 00000000:0000 0A"))
+    }
+
     #[track_caller]
     pub(super) fn wait_for_port(&self, port: u16) {
-        let (table, entry) = (
-            format!("/proc/{}/net/tcp", self.init),
-            format!(":{port:04X} 00000000:0000 0A"),
-        );
-        let is_listening = || fs::read_to_string(&table).unwrap().contains(&entry);
-        super::wait_closely(&format!("a daemon on port {port}"), is_listening);
+        super::wait_closely(&format!("a daemon on port {port}"), || {
+            self.is_port_open(port)
+        });
     }
 
     /// A command line that opens a root shell on this machine.

@@ -25,6 +25,8 @@ pub use slurm_conf::{PARTITIONS, slurm_is_at_least};
 pub const PLUGIN: &str = "required /usr/lib/gpuwarden/spank_gpuwarden.so";
 pub const SCRIPTS: &str = "Prolog=/usr/bin/gpuwarden-prolog\nEpilog=/usr/bin/gpuwarden-epilog";
 
+const CONTROLLER_PORT: u16 = 6817;
+
 /// Each machine needs its own, since munged takes a credential that it has seen for a replay.
 const MUNGED: &str = "mkdir -p /run/munge; munged --force --key-file=$PWD/../munge.key \
     --pid-file=/run/munged.pid --seed-file=/run/munged.seed --log-file=/run/munged.log";
@@ -154,13 +156,16 @@ impl Cluster {
 
     pub fn start_controller(&self) {
         self.controller.ok("slurmctld");
-        self.controller.wait_for_port(6817);
+        self.controller.wait_for_port(CONTROLLER_PORT);
     }
 
+    /// After a reconfigure, the port of Slurm 24.11 can stay open when no slurmctld is listed any
+    /// more, and the next slurmctld would fail to bind it.
     pub fn stop_controller(&self) {
         self.controller.ok("scontrol shutdown slurmctld");
         wait_for("slurmctld to end", || {
             self.controller.sh("pgrep -x slurmctld").code != 0
+                && !self.controller.is_port_open(CONTROLLER_PORT)
         });
     }
 
@@ -227,6 +232,8 @@ impl Drop for Cluster {
         if std::thread::panicking() {
             eprintln!("{}", self.controller.sh("timeout 2 sinfo -N -O NodeList,StateComplete,Reason:200; timeout 2 squeue -t all").out);
             self.nodes.iter().for_each(Node::print_logs);
+            let log = self.controller.sh("tail -n 15 ../ctl/slurm.log").out;
+            eprintln!("The end of slurmctld's log:\n{log}");
         }
     }
 }

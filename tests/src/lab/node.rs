@@ -89,10 +89,11 @@ impl Node {
     /// A power cut: no process gets to finish, and only the disks keep their contents.
     pub fn reboot(&self) {
         // `sh` runs in the node's own PID namespace, and each of these folders is its own tmpfs.
+        // A slurmd that is reconfiguring may have forked its successor since the list was made.
         self.ok(
             "test -L /etc/gpu-sim
              for pid in $(pgrep .); do [[ $pid = 1 || $pid = $$ || $pid = $PPID ]] || kill -KILL $pid 2>/dev/null || true; done
-             while pgrep -x slurmd > /dev/null; do sleep 0.02; done
+             while pkill -KILL -x slurmd; do sleep 0.02; done
              rm -rf /run/* /sys/module/* /proc/driver/* /dev/nvidia*; : > /dev/kmsg",
         );
         self.ok(&format!("{MUNGED}; /usr/libexec/gpu-sim; slurmd -b"));
