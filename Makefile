@@ -8,6 +8,7 @@ PACKAGES ?= $(TARGET)/packages
 REVISION ?= 1
 MAINTAINER ?= gpuwarden <root@localhost>
 THREADS ?= 6
+ROUNDS ?= 1
 
 PROGRAMS := gpuwarden gpuwarden-healthcheck gpuwarden-prolog gpuwarden-epilog
 PLUGIN := libspank_gpuwarden.so
@@ -116,7 +117,7 @@ test-slurm: export GPUWARDEN_SYSTEM = $(abspath $(TREE))
 test-slurm: slurm-tree
 	@$(MAKE) --no-print-directory test-build
 	@echo "Not run: the scenarios that do not depend on Slurm's release ($(ANY_SLURM))"
-	$(SCENARIOS) $(ANY_SLURM:%=--skip %::) $(ONLY)
+	for round in $$(seq $(ROUNDS)); do $(SCENARIOS) $(ANY_SLURM:%=--skip %::) $(ONLY) || exit; done
 
 # The guest's disk, which is made again only when its inputs change.
 GUEST ?= /var/tmp/gpuwarden-guest
