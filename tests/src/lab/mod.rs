@@ -50,7 +50,7 @@ pub struct Setup {
     pub prolog_flags: &'static str,
     /// slurm.conf's lines for the partitions and for preemption. [`Node::state`] needs one named gpu.
     pub partitions: &'static str,
-    /// Whether slurmctld uses the slurmdbd.
+    /// Whether the cluster has a slurmdbd.
     pub accounting: bool,
     /// So many shards of each GPU.
     pub shards: usize,
@@ -101,7 +101,7 @@ pub struct Cluster {
     /// The login node too.
     pub controller: Machine,
     /// It is dropped after the controller, whose slurmdbd uses it.
-    _database: accounting::Database,
+    _database: Option<accounting::Database>,
     folder: files::Folder,
 }
 
@@ -121,10 +121,11 @@ impl Cluster {
         ));
         let count = setup.gpu_nodes + setup.cpu_nodes;
         let (database, machines) = std::thread::scope(|scope| {
-            let database = scope.spawn(|| accounting::Database::serve(&controller));
+            let serve = || accounting::Database::serve(&controller);
+            let database = setup.accounting.then(|| scope.spawn(serve));
             let start = |index| Machine::start(lab, &format!("n{index}"), Some(&controller));
             let machines = Vec::from_iter((1..=count).map(start));
-            (database.join().unwrap(), machines)
+            (database.map(|thread| thread.join().unwrap()), machines)
         });
         let mut cluster = Cluster {
             nodes: Vec::new(),
