@@ -14,7 +14,7 @@ use world::World;
 const HISTORIES: u64 = 100_000;
 const LONGEST: usize = 24;
 
-/// What the histories must have met, each at least a hundred times, for their passing to mean anything.
+/// What each half of the histories must have met at least 50 times, for its passing to mean anything.
 const SITUATIONS: [&str; 9] = [
     "a soft drain",
     "a hard drain",
@@ -27,9 +27,11 @@ const SITUATIONS: [&str; 9] = [
     "a lost record",
 ];
 
-fn histories(seeds: impl Iterator<Item = u64>) -> BTreeMap<&'static str, usize> {
-    let mut met = BTreeMap::new();
-    for seed in seeds {
+/// Runs every second history from `first` on, so that two tests can share two processors.
+/// Each stays on one thread, since `tests/plant-faults` relies on which history fails first.
+fn run_half(first: u64) {
+    let mut met = BTreeMap::<&str, usize>::new();
+    for seed in (first..HISTORIES).step_by(2) {
         let mut world = World::new(seed);
         for _ in 0..world.random.usize(1..=LONGEST) {
             world.something_happens();
@@ -39,17 +41,18 @@ fn histories(seeds: impl Iterator<Item = u64>) -> BTreeMap<&'static str, usize> 
             *met.entry(situation).or_default() += 1;
         }
     }
-    met
+    println!("{met:#?}");
+    for situation in SITUATIONS {
+        assert!(met.get(situation) >= Some(&50), "{situation}");
+    }
 }
 
 #[test]
-fn no_fault_is_lost_no_evidence_is_stale_no_reason_is_replaced_and_the_budget_holds() {
-    let halves =
-        [0, 1].map(|first| std::thread::spawn(move || histories((first..HISTORIES).step_by(2))));
-    let halves = halves.map(|half| half.join().expect("every history keeps the rules"));
-    for situation in SITUATIONS {
-        let count: usize = halves.iter().flat_map(|met| met.get(situation)).sum();
-        println!("{count:6} histories had {situation}");
-        assert!(count >= 100, "{situation}");
-    }
+fn even_histories_lose_no_fault_use_no_stale_evidence_replace_no_reason_and_keep_the_budget() {
+    run_half(0);
+}
+
+#[test]
+fn odd_histories_do_the_same() {
+    run_half(1);
 }
