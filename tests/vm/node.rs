@@ -70,7 +70,20 @@ impl Node {
         has(&tried, "gpuwarden: GPU profiling counters are open");
         node.wait_until_idle();
         has(node.follow("6. "), "dry run is off");
+        node.put_off_periodic_checks();
         node
+    }
+
+    /// A check in the middle of a test would read the kernel log or measure the GPUs before the
+    /// test is ready, so each test starts its own. An interval of 0 would turn those off too.
+    fn put_off_periodic_checks(&mut self) {
+        self.ok(
+            "sed -i 's/^HealthCheckInterval=.*/HealthCheckInterval=36000/' /etc/slurm/slurm.conf
+             scontrol reconfigure",
+        );
+        self.wait_until("scontrol show config | grep -q 'HealthCheckInterval *= 36000'");
+        self.wait_for_slurm();
+        self.wait_until_idle();
     }
 
     fn install_simulator(&mut self) {
@@ -151,8 +164,10 @@ impl Node {
         self.ok("sinfo -h -N -o %E")
     }
 
-    /// slurmd runs the health check as it starts, which saves waiting for the interval.
+    /// slurmd runs the health check as it starts.
     pub fn start_health_check(&mut self) {
+        // It would leave the slow part to an earlier check that is still at work.
+        self.wait_for_checks();
         self.ok("systemctl reset-failed slurmd; systemctl restart slurmd");
         // It answers only once the check's quick part is over.
         self.wait_until("scontrol show slurmd &> /dev/null");

@@ -38,11 +38,8 @@ fn twenty_jobs_in_a_row_get_their_counters_and_then_a_slow_node_is_drained() {
         has(node.run_job("--gpus=1", "ncu"), "ERR_NVGPUCTRPERM");
         node.ok("nvidia-smi --power-limit=700");
 
-        // slurmd's periodic check may be measuring the healthy node, and its pass would stand.
-        node.wait_for_checks();
+        // The reloads have restarted the fabric manager, so the last result no longer stands.
         node.sim(|state| state.compute[1].nvlink = 0.00003);
-        node.wait_for_checks();
-        node.forget_bandwidth();
         node.start_health_check();
         has(node.wait_for_drain(), "gpuwarden: all_reduce");
         node.sim(|state| state.compute[1] = Default::default());
