@@ -20,7 +20,7 @@ RUNNER := --config 'target."cfg(unix)".runner=["sudo", "--preserve-env=GPUWARDEN
 AS_ROOT := $(if $(SUDO),$(RUNNER))
 
 .PHONY: all deps assets install install-built install-tools install-programs install-plugin uninstall deb rpm
-.PHONY: test test-build test-vm guest hardware-test test-slurm slurm-tree demo playground bench bench-hooks bench-checks bench-judge bench-report bench-sweep
+.PHONY: test test-build test-scenarios test-vm guest hardware-test test-slurm slurm-tree demo playground bench bench-hooks bench-checks bench-judge bench-report bench-sweep
 
 all:
 	@packaging/install-deps build
@@ -86,6 +86,9 @@ test-build:
 	$(CARGO) build --locked --workspace --lib --bins --test scenarios
 	@$(MAKE) --no-print-directory assets BUILD="$(TARGET)/debug"
 
+# $(call repeat,COMMAND) runs it ROUNDS times, or until it fails.
+repeat = for round in $$(seq $(ROUNDS)); do $(1) || exit; done
+
 SCENARIOS = GPUWARDEN_BUILD="$(TARGET)/debug" $(CARGO) $(AS_ROOT) test --locked --workspace --test scenarios -- --test-threads=$(THREADS)
 
 # layout has no ignored test. It is named so that cargo builds the dependencies as before, and not again.
@@ -98,6 +101,9 @@ else
 	@echo "Not run: the tests on real nccl-tests logs and on recordings of real GPUs, which need ../shared/corpus"
 endif
 	$(SCENARIOS)
+
+test-scenarios: test-build
+	$(call repeat,$(SCENARIOS) $(ONLY))
 
 # The scenarios on the system in the folder TREE. SUITE names a Debian release to install there first.
 TREE ?= $(if $(SUITE),/var/tmp/gpuwarden-$(SUITE))
@@ -117,7 +123,7 @@ test-slurm: export GPUWARDEN_SYSTEM = $(abspath $(TREE))
 test-slurm: slurm-tree
 	@$(MAKE) --no-print-directory test-build
 	@echo "Not run: the scenarios that do not depend on Slurm's release ($(ANY_SLURM))"
-	for round in $$(seq $(ROUNDS)); do $(SCENARIOS) $(ANY_SLURM:%=--skip %::) $(ONLY) || exit; done
+	$(call repeat,$(SCENARIOS) $(ANY_SLURM:%=--skip %::) $(ONLY))
 
 # The guest's disk, which is made again only when its inputs change.
 GUEST ?= /var/tmp/gpuwarden-guest
@@ -126,9 +132,11 @@ guest:
 	@packaging/install-deps tree guest
 	@$(SUDO) tests/vm/make-image "$(GUEST)"
 
+GUEST_TESTS = GPUWARDEN_BUILD="$(TARGET)/debug" GPUWARDEN_GUEST="$(abspath $(GUEST))" \
+	$(CARGO) test --locked --workspace --test vm -- --test-threads=1
+
 test-vm: guest test-build
-	GPUWARDEN_BUILD="$(TARGET)/debug" GPUWARDEN_GUEST="$(abspath $(GUEST))" \
-		$(CARGO) test --locked --workspace --test vm -- --test-threads=1 $(ONLY)
+	$(call repeat,$(GUEST_TESTS) $(ONLY))
 
 # `make test` gives each parser a short, fixed series. This gives each of them SECONDS of new inputs.
 .PHONY: fuzz
