@@ -42,9 +42,12 @@ fn a_build_without_nvls_is_held_to_the_limit_for_that() {
         });
     }
     let saved = "judge /var/lib/gpuwarden/bandwidth.log";
-    for node in &cluster.nodes {
-        assert_eq!(troubles(node, saved), without);
-    }
+    assert_eq!(troubles(cluster.node(2), saved), without);
+    // The built-in engine's figure depends on the test machine, and the log may round it down to 0.
+    has(
+        cluster.node(1).sh(&format!("gpuwarden {saved}")).out,
+        " GB/s at 16 KiB, limit 0.000001",
+    );
 }
 
 #[test]

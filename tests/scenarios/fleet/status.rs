@@ -151,9 +151,15 @@ fn slurms_state_counts_where_the_summary_is_older() {
     assert_eq!(state_of(&cluster, 1), "warn warning");
     node.health_check();
     assert_eq!(state_of(&cluster, 1), "pass healthy");
-    // With ReturnToService=2, a slurmd that answers would bring it back.
-    node.ok("pkill -KILL -x slurmd; scontrol update nodename=n1 state=down reason=psu");
-    assert_eq!(state_of(&cluster, 1), "warn out-of-service");
+    // With ReturnToService=2 an answer to a ping brings it back, and slurmctld may count the last one late.
+    node.ok("pkill -KILL -x slurmd");
+    let mut state = String::new();
+    wait_for("the node to stay down", || {
+        login.ok("scontrol update nodename=n1 state=down reason=psu");
+        state = state_of(&cluster, 1);
+        node.state().starts_with("down")
+    });
+    assert_eq!(state, "warn out-of-service");
 }
 
 #[test]
