@@ -116,10 +116,7 @@ fn features_and_gpus_that_slurm_has_not_been_told_of_are_named() {
         machine.ok(
             "sed -i 's/Gres=gpu:8//; /GresTypes/d' /etc/slurm/slurm.conf; : > /etc/slurm/gres.conf",
         );
-        machine.ok(&format!(
-            "rm -f {}/state/node_state*",
-            cluster.path().display()
-        ));
+        cluster.forget_node_states();
     });
     doctor(node)
         .finds(&["warn gres-missing"])

@@ -154,9 +154,7 @@ fn a_node_whose_slurmd_is_about_to_register_is_drained() {
     drains_in(node, "powering_up");
 
     cluster.stop_controller();
-    cluster
-        .controller
-        .ok("rm -f $(sed -n 's/^StateSaveLocation=//p' /etc/slurm/slurm.conf)/node_state*");
+    cluster.forget_node_states();
     cluster.start_controller();
     drains_in(node, "unknown");
 }

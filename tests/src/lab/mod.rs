@@ -170,6 +170,13 @@ impl Cluster {
         });
     }
 
+    /// Makes the stopped controller forget the nodes' states. Slurm 26.05 starts without them only
+    /// where it finds no sign of an earlier start, so the cluster's name goes too.
+    pub fn forget_node_states(&self) {
+        self.controller
+            .ok("rm -f ../state/{node_state*,clustername}");
+    }
+
     pub fn path(&self) -> &Path {
         &self.folder.path
     }
