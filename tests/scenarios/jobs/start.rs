@@ -46,6 +46,29 @@ fn after_xid_79_the_next_job_is_requeued_and_runs_on_another_node() {
 }
 
 #[test]
+fn with_run_in_job_the_prolog_and_the_epilog_check_the_node_too() {
+    if !slurm_has("PrologFlags=RunInJob", "24.05") {
+        return;
+    }
+    let cluster = start(Setup {
+        prolog_flags: "PrologFlags=RunInJob,DeferBatch",
+        slurm_conf: SCRIPTS.into(),
+        ..setup(2, "")
+    });
+    xid(cluster.node(1), 3, 79);
+    let script = format!("{WHERE}; hold; exit 1");
+    let job = cluster.sbatch("--gpus=1 --open-mode=append", &script);
+    job.wait_until_held();
+    xid(cluster.node(2), 0, 79);
+    let output = job.release().fails();
+    has(&output, "job 1 requeued: n1 has a fault");
+    has(&output, "ran on n2");
+    has(output, "a hardware fault on n2 hit this job");
+    assert_eq!(verdict(&cluster, 1).code, 2);
+    assert_eq!(sweep::drained(&cluster), "n[1-2]");
+}
+
+#[test]
 fn a_job_that_cannot_be_requeued_is_told_why_it_does_not_run() {
     let cluster = start(setup(3, ""));
     cluster.nodes.iter().for_each(|node| xid(node, 0, 79));

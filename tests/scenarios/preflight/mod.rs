@@ -3,6 +3,7 @@
 mod in_job;
 mod in_prolog;
 mod limits;
+mod run_in_job;
 
 use crate::jobs::{REQUEUE_DELAY, wait_for_output};
 use crate::sweep::drained;
