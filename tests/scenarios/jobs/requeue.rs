@@ -16,9 +16,11 @@ fn a_job_that_hardware_has_failed_is_requeued_up_to_the_limit() {
         if number == 2 {
             cluster.node(number).health_check();
         }
-        job.release();
+        // Each run removes this file so that the next one waits too, and it could not remove root's.
+        cluster.alice("touch go-1");
     }
     let output = job.fails();
+    lacks(&output, "cannot remove");
     has(
         &output,
         "job 1 requeued: it failed after a hardware fault on n2; see `gpuwarden job 1`",
