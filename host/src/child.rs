@@ -1,6 +1,5 @@
 //! Work that may hang forever runs in a child copy of this program, which the parent can abandon.
 
-use std::fs::File;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode, Stdio};
@@ -13,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::command::{End, Process};
-use crate::lock;
+use crate::lock::{self, Lock};
 
 pub const FLAG: &str = "--child";
 
@@ -40,7 +39,7 @@ pub fn command_as_node(service: &str, args: &[String], node: &str) -> Command {
 
 /// Starts a service. The child itself holds `lock`, so no second child starts while an unkillable
 /// one remains.
-pub fn start(service: &str, args: &[String], lock: Option<File>) -> Result<Process> {
+pub fn start(service: &str, args: &[String], lock: Option<Lock>) -> Result<Process> {
     let mut command = command(service, args);
     command.stdin(lock.map_or(Stdio::null(), Stdio::from));
     Ok(Process::start(command)?.abandon_after(Duration::from_secs(1)))

@@ -3,7 +3,6 @@
 mod examine;
 mod retest;
 
-use std::fs::File;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -20,7 +19,7 @@ use crate::checker::Checker;
 const BEFORE_REBOOT: Duration = Duration::from_secs(5);
 
 /// Only its holder gives the record turns.
-pub fn lock() -> Result<Option<File>> {
+pub fn lock() -> Result<Option<lock::Lock>> {
     lock::try_named("repair.lock")
 }
 

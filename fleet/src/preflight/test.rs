@@ -192,7 +192,7 @@ fn together(config: &Config, setup: &Setup, task: Task) -> Result<Answer> {
     }
     // The workers inherit this copy of the lock, which tells the health check whose they are.
     let lock = lock::try_named("benchmark.lock")?.context("an earlier benchmark has not ended")?;
-    let _inherited = rustix::io::dup(&lock)?;
+    let _inherited = rustix::io::dup(lock.into_file())?;
     require_undisturbed(&benchmark, timeout)?;
     let measured = measure::measure(&benchmark, &method)?;
     // A test that hung may have left its own workers on the GPUs.

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use gpuwarden_bench::workload::Engine;
+use gpuwarden_host::lock::Lock;
 use gpuwarden_host::{node, store};
 use gpuwarden_policy::units::Span;
 use serde::de::DeserializeOwned;
@@ -60,18 +61,18 @@ pub struct Journal {
     pub id: String,
     pub head: SweepPlan,
     folder: PathBuf,
-    _lock: File,
+    _lock: Lock,
 }
 
 /// Locks a sweep's folder. `None` if a running sweep holds the lock.
-fn lock(folder: &std::path::Path) -> Result<Option<File>> {
+fn lock(folder: &std::path::Path) -> Result<Option<Lock>> {
     let mut options = File::options();
     let file = options
         .create(true)
         .append(true)
         .mode(0o600)
         .open(folder.join("lock"))?;
-    Ok(file.try_lock().is_ok().then_some(file))
+    Ok(Lock::try_on(file).ok().flatten())
 }
 
 impl Journal {

@@ -4,7 +4,6 @@ mod effects;
 mod files;
 mod storage;
 
-use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -109,11 +108,11 @@ pub fn read_with_errors() -> (State, Vec<anyhow::Error>) {
 pub struct Locked {
     pub state: State,
     files: Files,
-    _lock: Option<File>,
+    _lock: Option<lock::Lock>,
 }
 
 impl Locked {
-    fn with(_lock: Option<File>) -> Locked {
+    fn with(_lock: Option<lock::Lock>) -> Locked {
         let (files, state, errors) = Files::read(true);
         errors.iter().for_each(log::warning);
         Locked {

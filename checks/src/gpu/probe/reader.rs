@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use gpuwarden_host::command::{Output, poll};
+use gpuwarden_host::lock::Lock;
 use gpuwarden_host::{child, command, lease, lock, node};
 use gpuwarden_policy::units::Span;
 use rustix::process::geteuid;
@@ -47,14 +48,14 @@ fn obstacle() -> Option<End> {
     (!node::driver_is_loaded()).then_some(End::NoDriver)
 }
 
-fn try_lock() -> Result<Option<File>> {
+fn try_lock() -> Result<Option<Lock>> {
     if geteuid().is_root() {
         return lock::try_named("nvml.lock");
     }
     // Other users lock the program's file. Root must not: any user could hold that lock, and make
     // the driver look hung.
     let program = File::open("/proc/self/exe").context("cannot open this program's file")?;
-    Ok(program.try_lock().is_ok().then_some(program))
+    Ok(Lock::try_on(program).ok().flatten())
 }
 
 fn attempt(depth: Depth, deadline: Instant, give_up: &dyn Fn() -> bool) -> Result<Reading> {

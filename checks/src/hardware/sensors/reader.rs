@@ -159,7 +159,7 @@ impl Request {
             let lock =
                 lock.unwrap_or_else(|| Err(anyhow::anyhow!("an earlier reading has not ended")));
             let cache = match lock {
-                Ok(lock) => self.read_and_store(source, &lock),
+                Ok(lock) => self.read_and_store(source, &lock.into_file()),
                 Err(why) => stored(source).after(Err(why), node::now()),
             };
             (source, cache)
