@@ -101,8 +101,9 @@ fn the_plugins_argument_says_which_features_are_made_exclusive() {
 fn the_added_exclusive_does_not_shrink_a_step() {
     let cluster = cluster(1, "");
     let cpus = |options: &str| {
-        let ran = cluster.alice(&format!("srun -Q {options} printenv SLURM_CPUS_ON_NODE"));
-        ran.out.lines().last().unwrap().to_owned()
+        // Our notice is on standard error, which srun may print before or after the output.
+        let line = format!("srun -Q {options} printenv SLURM_CPUS_ON_NODE 2>/dev/null");
+        cluster.alice(&line).out.trim().to_owned()
     };
     for (options, expected) in [
         ("-n1 -C nvperf", "8"),
