@@ -1,12 +1,12 @@
 //! Settings of slurm.conf that change where and how a job's hooks run.
 
-use gpuwarden_tests::lab::{FLEET, SCRIPTS};
+use gpuwarden_tests::lab::{FLEET, RUN_IN_JOB, SCRIPTS};
 
 use crate::*;
 
 fn run_in_job(slurm_conf: &str) -> Cluster {
     Cluster::start(Setup {
-        prolog_flags: "PrologFlags=RunInJob,DeferBatch",
+        prolog_flags: RUN_IN_JOB,
         slurm_conf: slurm_conf.into(),
         ..Setup::default()
     })

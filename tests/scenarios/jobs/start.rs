@@ -1,6 +1,6 @@
 //! The check at a job's start.
 
-use gpuwarden_tests::lab::{PLUGIN, SCRIPTS};
+use gpuwarden_tests::lab::{PLUGIN, RUN_IN_JOB, SCRIPTS};
 
 use super::*;
 
@@ -51,7 +51,7 @@ fn with_run_in_job_the_prolog_and_the_epilog_check_the_node_too() {
         return;
     }
     let cluster = start(Setup {
-        prolog_flags: "PrologFlags=RunInJob,DeferBatch",
+        prolog_flags: RUN_IN_JOB,
         slurm_conf: SCRIPTS.into(),
         ..setup(2, "")
     });

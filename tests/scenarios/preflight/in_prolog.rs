@@ -1,11 +1,8 @@
 //! What the pre-flight finds before a job's script.
 
 use gpuwarden_tests::lab::{SCRIPTS, wait_for};
-use gpuwarden_tests::sim::CudaEffect;
 
 use super::*;
-
-const WHERE: &str = "echo ran on $SLURM_JOB_NODELIST";
 
 #[test]
 fn among_eight_nodes_a_slow_node_and_a_slow_rail_are_named_and_replaced() {
@@ -200,12 +197,7 @@ fn cancelling_the_job_ends_the_tests_and_leaves_nothing_behind() {
     let cluster = start(setup(2, ""));
     let node = cluster.node(2);
     let before = node.condition();
-    node.sim(|state| _ = state.plant_in_cuda("ncclAllGather", None, CudaEffect::Stall));
-    let job = cluster.sbatch("-N2 -C preflight,nvperf", WHERE);
-    node.wait_for_call("struck");
-    wait_for_output(&job, "pre-flight: testing 1 pair");
-    cluster.alice("scancel 1");
-    assert_eq!(job.wait(), "CANCELLED");
+    let job = cancel_during_a_test(&cluster, node);
     assert!(cluster.nodes.iter().all(is_at_rest));
     assert_eq!(
         (job.output(), drained(&cluster), node.condition()),
@@ -269,7 +261,7 @@ fn what_the_kernel_logs_during_the_tests_is_read_before_the_job_starts_and_a_sha
     for (id, number, place) in [(1, 43, "n[1-2]"), (2, 79, "n[1,3]")] {
         let node = cluster.node(2);
         node.forget_calls();
-        node.sim(|state| _ = state.plant_in_cuda("ncclAllGather", None, CudaEffect::Stall));
+        stall(node);
         let job = cluster.sbatch("-N2 -C preflight --open-mode=append", WHERE);
         node.wait_for_call("struck");
         node.log(

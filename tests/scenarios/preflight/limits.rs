@@ -1,10 +1,6 @@
 //! What keeps a pre-flight within bounds: the budget, the dry run, the requeues and the timeouts.
 
-use gpuwarden_tests::sim::CudaEffect;
-
 use super::*;
-
-const WHERE: &str = "echo ran on $SLURM_JOB_NODELIST";
 
 #[test]
 fn a_node_that_the_budget_leaves_in_service_is_avoided_and_a_later_pass_clears_it() {
@@ -64,9 +60,7 @@ fn a_test_that_hangs_ends_before_slurm_would_kill_the_prolog() {
         slurm_conf: "PrologEpilogTimeout=40".into(),
         ..setup(2, "")
     });
-    cluster
-        .node(2)
-        .sim(|state| _ = state.plant_in_cuda("ncclAllGather", None, CudaEffect::Stall));
+    stall(cluster.node(2));
     let output = cluster.sbatch("-N2 -C preflight", WHERE).completes();
     has(&output, "the pre-flight did not finish: its 1");
     has(output, "ran on n[1-2]");
@@ -81,9 +75,7 @@ fn a_test_that_hangs_ends_before_slurm_would_kill_the_prolog() {
 #[test]
 fn a_node_that_hangs_with_two_partners_is_blamed() {
     let cluster = start(setup(5, "[preflight]\ntest_timeout = '15s'"));
-    cluster
-        .node(1)
-        .sim(|state| _ = state.plant_in_cuda("ncclAllGather", None, CudaEffect::Stall));
+    stall(cluster.node(1));
     has(
         cluster.sbatch("-N4 -C preflight", WHERE).completes(),
         "ran on n[2-5]",

@@ -5,9 +5,14 @@ mod in_prolog;
 mod limits;
 mod run_in_job;
 
+use gpuwarden_tests::lab::Job;
+use gpuwarden_tests::sim::CudaEffect;
+
 use crate::jobs::{REQUEUE_DELAY, wait_for_output};
 use crate::sweep::drained;
 use crate::*;
+
+const WHERE: &str = "echo ran on $SLURM_JOB_NODELIST";
 
 /// In GB/s. At this rate the simulated time of an exchange far outweighs the test machine's own.
 const RAIL: f64 = 0.0002;
@@ -54,6 +59,22 @@ fn slow_down(node: &Node) {
 
 fn slow_rail(node: &Node) {
     node.sim(|state| state.compute[1].rail = RAIL / 2.5);
+}
+
+/// Makes each test between this node and another hang.
+fn stall(node: &Node) {
+    node.sim(|state| _ = state.plant_in_cuda("ncclAllGather", None, CudaEffect::Stall));
+}
+
+/// Cancels a job on two nodes while its pre-flight hangs on `node`.
+fn cancel_during_a_test<'a>(cluster: &'a Cluster, node: &Node) -> Job<'a> {
+    stall(node);
+    let job = cluster.sbatch("-N2 -C preflight,nvperf", WHERE);
+    node.wait_for_call("struck");
+    wait_for_output(&job, "pre-flight: testing 1 pair");
+    cluster.alice("scancel 1");
+    assert_eq!(job.wait(), "CANCELLED");
+    job
 }
 
 fn is_at_rest(node: &Node) -> bool {

@@ -1,17 +1,14 @@
 //! `PrologFlags=RunInJob`, under which only `Prolog=` and `Epilog=` run, inside the job.
 
-use gpuwarden_tests::lab::{SCRIPTS, wait_for};
-use gpuwarden_tests::sim::CudaEffect;
+use gpuwarden_tests::lab::{RUN_IN_JOB, SCRIPTS, wait_for};
 
 use super::*;
-
-const WHERE: &str = "echo ran on $SLURM_JOB_NODELIST";
 
 /// In earlier releases, slurmstepd crashes on the second node of such a job.
 fn run_in_job(gpu_nodes: usize) -> Option<Cluster> {
     slurm_has("RunInJob with GPUs on several nodes", "25.11").then(|| {
         start(Setup {
-            prolog_flags: "PrologFlags=RunInJob,DeferBatch",
+            prolog_flags: RUN_IN_JOB,
             slurm_conf: SCRIPTS.into(),
             ..setup(gpu_nodes, "")
         })
@@ -34,12 +31,7 @@ fn cancelling_the_job_leaves_nothing_behind() {
     let Some(cluster) = run_in_job(2) else { return };
     let node = cluster.node(2);
     let before = node.condition();
-    node.sim(|state| _ = state.plant_in_cuda("ncclAllGather", None, CudaEffect::Stall));
-    let job = cluster.sbatch("-N2 -C preflight,nvperf", WHERE);
-    node.wait_for_call("struck");
-    wait_for_output(&job, "pre-flight: testing 1 pair");
-    cluster.alice("scancel 1");
-    assert_eq!(job.wait(), "CANCELLED");
+    let job = cancel_during_a_test(&cluster, node);
     wait_for("the tests to end", || cluster.nodes.iter().all(is_at_rest));
     assert_eq!(
         (job.output(), drained(&cluster), node.condition()),

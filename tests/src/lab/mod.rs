@@ -24,6 +24,7 @@ pub use slurm_conf::{PARTITIONS, slurm_is_at_least};
 
 pub const PLUGIN: &str = "required /usr/lib/gpuwarden/spank_gpuwarden.so";
 pub const SCRIPTS: &str = "Prolog=/usr/bin/gpuwarden-prolog\nEpilog=/usr/bin/gpuwarden-epilog";
+pub const RUN_IN_JOB: &str = "PrologFlags=RunInJob,DeferBatch";
 
 const CONTROLLER_PORT: u16 = 6817;
 
